@@ -1,0 +1,1 @@
+"""The mathematics of both caches, in plain torch. Nothing here imports ComfyUI."""

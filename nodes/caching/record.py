@@ -1,0 +1,106 @@
+"""What a run did and why. Plain data: no tensors."""
+
+import math
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from enum import Enum
+from typing import Any
+
+from .settings import CacheSettings
+
+
+class Reason(str, Enum):
+    """Why an evaluation was computed."""
+
+    DUE = "the accumulated score reached the threshold"
+    OFF = "the cache is off (its threshold is 0)"
+    FEW_STEPS = "the run has too few steps to skip any safely"
+    WARM_UP = "the first steps are always computed"
+    LAST = "the last step is always computed"
+    OUTSIDE_RANGE = "outside start_percent to end_percent"
+    SKIP_CAP = "max_consecutive_skips was reached"
+    NOT_FINITE = "a score or forecast was not finite"
+    CHANGED = "a prompt, ControlNet, hook, guidance pass or context window changed"
+    TILED = "the model runs in tiles or pieces, which cannot be followed from step to step"
+    STATEFUL = "the model keeps state between calls (a KV cache), so every call must run"
+    NO_HOOKS = "the model's blocks could not be hooked; method=tuned needs no hooks"
+    BYPASSED = "the guider calls the model in a way that the cache cannot see"
+    RISING = "the sampler steps back to higher noise"
+    OFF_SCHEDULE = "the sampler chooses its own noise levels"
+    RENOISED = "the sampler replaces most of the noise at each step"
+    FIRST_SECTION = "the first section of a prompt is fully computed"
+
+
+@dataclass(frozen=True)
+class Step:
+    sigma: float
+    reason: Reason | None  # None when skipped
+    accumulated: float = 0.0
+    threshold: float = 0.0
+    section: int = 0
+
+    @property
+    def computed(self) -> bool:
+        return self.reason is not None
+
+    def as_dict(self) -> dict[str, Any]:
+        numbers = {name: getattr(self, name) for name in ("sigma", "accumulated", "threshold")}
+        return {
+            "computed": self.computed,
+            "reason": self.reason and self.reason.value,
+            "section": self.section,
+            **{name: number if math.isfinite(number) else None for name, number in numbers.items()},
+        }
+
+
+@dataclass
+class Record:
+    cache: str
+    model: str
+    settings: CacheSettings
+    expected: int  # evaluations, until the run shows otherwise
+    sections: int = 1
+    probe: str = "first block"
+    status: str = "running"  # then "finished" or "stopped"
+    steps: list[Step] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def computed(self) -> int:
+        return sum(step.computed for step in self.steps)
+
+    def skips_capped(self) -> bool:
+        cap = self.settings.max_consecutive_skips
+        return 0 < cap <= len(self.steps) and not any(step.computed for step in self.steps[-cap:])
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def _why_none_skipped(self) -> str:
+        reasons = Counter(step.reason for step in self.steps if step.reason not in (Reason.WARM_UP, Reason.LAST))
+        reason = reasons.most_common(1)[0][0] if reasons else None
+        if reason is Reason.DUE:
+            return "the score reached the threshold at every step; raise the threshold to skip"
+        return (reason or Reason.FEW_STEPS).value
+
+    def headline(self) -> str:
+        counts = f"{self.computed} of {len(self.steps)} computed"
+        if self.status != "finished":
+            return f"{counts} so far" if self.status == "running" else f"{counts}, then stopped"
+        if not self.steps:
+            return "nothing skipped: the sampler made no model evaluation that the cache could see"
+        if self.computed == len(self.steps):
+            return f"{counts}, nothing skipped: {self._why_none_skipped()}"
+        return f"{counts}, {len(self.steps) / self.computed:.1f}× less work"
+
+    def as_dict(self, first_step: int = 0) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in ("cache", "model", "probe", "status", "sections", "computed")},
+            "headline": self.headline(),
+            "evaluations": len(self.steps),
+            "expected": max(self.expected, len(self.steps)),
+            "notes": list(self.notes),
+            "settings": asdict(self.settings),
+            "steps": [step.as_dict() for step in self.steps[first_step:]],
+        }

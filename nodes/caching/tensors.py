@@ -1,0 +1,36 @@
+"""Ways to read large tensors cheaply."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_SLICE = 1 << 24
+
+
+def float_slices(*tensors: Tensor) -> Iterator[list[Tensor]]:
+    """Matching float32 pieces on the first tensor's device, so that none is widened or moved whole."""
+    for pieces in zip(*(tensor.flatten().split(_SLICE) for tensor in tensors), strict=True):
+        yield [piece.to(tensors[0].device, torch.float32) for piece in pieces]
+
+
+def subsample(tensor: Tensor, size: int) -> Tensor:
+    """A copy of at most `size` elements. The stride shares no factor with any axis, so it meets every channel."""
+    stride = math.ceil(tensor.numel() / size)
+    while math.gcd(stride, tensor.numel()) > 1:
+        stride += 1
+    return tensor.flatten()[::stride].clone()
+
+
+def peak(tensor: Tensor) -> Tensor:
+    """The largest magnitude, or NaN."""
+    return torch.linalg.vector_norm(tensor, math.inf).float()
+
+
+def fetch(*tensors: Tensor) -> list[np.ndarray]:
+    """Brings small tensors to the host, flattened, in one transfer and so with one sync."""
+    device = tensors[0].device
+    joined = torch.cat([tensor.flatten().to(device, torch.float32) for tensor in tensors]).cpu()
+    return [part.numpy() for part in joined.double().split([tensor.numel() for tensor in tensors])]

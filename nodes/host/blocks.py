@@ -1,0 +1,87 @@
+"""Measures the block stack's residual through the host's block hooks, or stands one in for the stack."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .families import BlockKey
+from .probe import outside_allocation_graph, without_prefetch
+
+Args = dict[str, Any]
+
+# An extra model input that nothing reads. The host compiles without guards on the transformer options,
+# so a graph from an uncached run would otherwise be reused, and it knows nothing of these hooks.
+MEASURING = {"oricache_hooks": True}
+
+
+def _streams(args: Args) -> list[Tensor]:
+    """LTX-2 has a video and an audio stream."""
+    return list(args["img"]) if isinstance(args["img"], tuple | list) else [args["img"]]
+
+
+@dataclass
+class StackPass:
+    """One model call's way through the blocks. A residual has one flat row per batch row.
+
+    The residual is measured, and put back, at the last block. What is added between blocks
+    (ControlNet, VACE) is then counted once.
+    """
+
+    keys: list[BlockKey]
+    tokens: int | None = None  # how many trailing image tokens matter, if not all
+    residual: Tensor | None = None
+    _entered: list[Tensor] | None = None
+    _skipping: bool = False
+
+    def measuring(self, options: Args) -> Args:
+        """Transformer options under which the blocks run and leave `residual`. Traceable by torch.compile."""
+        return self._hooked(options, [self.keys[0], self.keys[-1]])
+
+    def replaying(self, options: Args, residual: Tensor) -> Args:
+        """Options under which no block runs, provided that `residual` fits. If not, they measure."""
+        self.residual = residual
+        return without_prefetch(self._hooked(options, self.keys))
+
+    @property
+    def skipped(self) -> bool:
+        return self._skipping
+
+    def _hooked(self, options: Args, keys: list[BlockKey]) -> Args:
+        replacements = options.get("patches_replace", {})
+        theirs = replacements.get("dit", {})
+        ours = {key: partial(self._visit, key == self.keys[0], key == self.keys[-1], theirs.get(key)) for key in keys}
+        return {**options, "patches_replace": {**replacements, "dit": {**theirs, **ours}}}
+
+    def _visit(self, first: bool, last: bool, theirs: Callable[..., Args] | None, args: Args, extra: Args) -> Args:
+        if first:
+            self._enter(args)
+        out = args
+        if not self._skipping:
+            out = extra["original_block"](args) if theirs is None else theirs(args, extra)
+        if last and self._entered is not None:
+            self._leave(out, self._entered)
+        return out
+
+    def _enter(self, args: Args) -> None:
+        with outside_allocation_graph():
+            # Copies, because blocks work in place.
+            self._entered = [stream[:, -(self.tokens or stream.shape[1]) :].clone() for stream in _streams(args)]
+        shape = (len(self._entered[0]), sum(stream[0].numel() for stream in self._entered))
+        self._skipping = self.residual is not None and self.residual.shape == shape
+
+    def _leave(self, out: Args, entered: list[Tensor]) -> None:
+        # Single blocks carry the text in front of the image.
+        left = [stream[:, -before.shape[1] :] for stream, before in zip(_streams(out), entered, strict=True)]
+        if self._skipping and self.residual is not None:
+            parts = self.residual.split([before[0].numel() for before in entered], 1)
+            for stream, before, part in zip(left, entered, parts, strict=True):
+                stream.copy_(before + part.reshape(before.shape))
+        else:
+            with outside_allocation_graph():
+                rows = [(stream - before).flatten(1) for stream, before in zip(left, entered, strict=True)]
+                self.residual = rows[0] if len(rows) == 1 else torch.cat(rows, 1)
+        self._entered = None

@@ -1,0 +1,92 @@
+"""One guidance pass as the host hands it over, and what must stay the same for its past to predict it."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import comfy.samplers
+import numpy as np
+from torch import Tensor
+
+from .probe import read_probe
+
+Cond = dict[str, Any]
+
+
+def _within(sigma: float, highest: float, lowest: float) -> bool:
+    """In float32, as the host compares."""
+    return bool(np.float32(lowest) <= np.float32(sigma) <= np.float32(highest))
+
+
+def _controls(cond: Cond) -> Iterator[Any]:
+    control = cond.get("control")
+    while control is not None:
+        yield control
+        control = getattr(control, "previous_controlnet", None)
+
+
+@dataclass(frozen=True)
+class Call:
+    """The arguments of the host's `calc_cond_batch`, in its order."""
+
+    model: Any
+    conds: list[list[Cond] | None]
+    x: Tensor
+    timestep: Tensor
+    model_options: dict[str, Any]
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        return self.model, self.conds, self.x, self.timestep, self.model_options
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_options.get("transformer_options", {})
+
+    @property
+    def window(self) -> tuple[int, ...]:
+        return tuple(getattr(self.options.get("context_window"), "index_list", ()))
+
+    @property
+    def keeps_state(self) -> bool:
+        return any(key == "ar_state" or "kv_cache" in str(key) for key in self.options)
+
+    def probes(self) -> Iterator[Tensor]:
+        """z for the whole latent, under each list's first conditioning."""
+        for index, conds in enumerate(self.conds):
+            if conds:
+                sources = conds[0]["model_conds"]
+                ready = {
+                    name: source.process_cond(batch_size=len(self.x), area=None) for name, source in sources.items()
+                }
+                options = {
+                    **self.options,
+                    "sigmas": self.timestep,
+                    "cond_or_uncond": [index],
+                    "uuids": [conds[0]["uuid"]],
+                }
+                yield read_probe(self.model, self.x, self.timestep, comfy.samplers.cond_cat([ready]), options)
+
+    def signatures(self, sigma: float) -> dict[int, Hashable]:
+        """By index, for each list that has an active conditioning."""
+        hooked = tuple((kind, *slots) for kind, slots in self.options.get("patches_replace", {}).items())
+        patched = tuple((kind, len(patches)) for kind, patches in self.options.get("patches", {}).items())
+        shared = (id(self.model), self.x.shape, self.window, hooked, patched)
+        signatures: dict[int, Hashable] = {}
+        for index, conds in enumerate(self.conds):
+            active = [
+                c for c in conds or () if _within(sigma, c.get("timestep_start", np.inf), c.get("timestep_end", 0))
+            ]
+            if active:
+                signatures[index] = (index, shared, *(self._describe(cond, sigma) for cond in active))
+        return signatures
+
+    def _describe(self, cond: Cond, sigma: float) -> Hashable:
+        ranges = (getattr(control, "timestep_range", None) for control in _controls(cond))
+        controls = tuple(span is None or _within(sigma, *span) for span in ranges)
+        strengths: tuple[float, ...] = ()
+        if hooks := cond.get("hooks"):
+            # Keyframes count the steps they have seen, so they advance on skipped ones too. Twice is harmless.
+            self.model.current_patcher.prepare_hook_patches_current_keyframe(self.timestep, hooks, self.model_options)
+            strengths = tuple(hook.strength for hook in hooks.hooks)
+        return cond["uuid"], controls, strengths

@@ -1,0 +1,119 @@
+"""Tells the log, the editor and the report node what each run did.
+
+The host may serve a sampler from its cache long after it ran, even under another node id. So records
+are filed as the host files outputs: under a digest of the sampler node and all that feeds it.
+This is the pack's only state that outlives a run. It is bounded and holds no tensors.
+"""
+
+import hashlib
+import json
+import logging
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiohttp import web
+from comfy_execution.graph_utils import is_link
+from comfy_execution.progress import get_progress_state
+from comfy_execution.utils import get_executing_context
+
+from ..caching.record import Record
+
+EVENT = "oricache.run"
+ROUTE = "/oricache/runs"
+KEPT_SAMPLERS = 256
+
+
+@dataclass
+class _Entry:
+    prompt_id: str
+    runs: list[tuple[str | None, Record]] = field(default_factory=list)  # with the patch node's id
+
+
+_entries: OrderedDict[str, _Entry] = OrderedDict()
+
+
+def _server() -> Any:
+    """None when ComfyUI is used as a library."""
+    return getattr(getattr(sys.modules.get("server"), "PromptServer", None), "instance", None)
+
+
+def _digest(graph: Any, node_id: str, known: dict[str, str]) -> str:
+    if node_id not in known:
+        known[node_id] = ""  # stands for a missing node, and ends a cycle among nodes that never run
+        if graph.has_node(node_id):
+            node = graph.get_node(node_id)
+            inputs = {
+                name: [_digest(graph, value[0], known), value[1]] if is_link(value) else value
+                for name, value in node.get("inputs", {}).items()
+            }
+            text = json.dumps([node.get("class_type"), node.get("is_changed"), inputs], sort_keys=True, default=repr)
+            known[node_id] = hashlib.sha256(text.encode()).hexdigest()
+    return known[node_id]
+
+
+def _runs_of(node_id: str, known: dict[str, str]) -> list[tuple[str | None, Record]]:
+    entry = _entries.get(_digest(get_progress_state().dynprompt, node_id, known))
+    return list(entry.runs) if entry else []
+
+
+def _message(sampler: str, index: int, patch_node: str | None, record: Record, first_step: int = 0) -> dict[str, Any]:
+    shown = get_progress_state().dynprompt.get_display_node_id
+    place = {"node": shown(patch_node or sampler), "sampler": shown(sampler), "run": index, "first_step": first_step}
+    return place | record.as_dict(first_step)
+
+
+def _file(context: Any, patch_node: str | None, record: Record) -> int:
+    key = _digest(get_progress_state().dynprompt, context.node_id, {})
+    entry = _entries.pop(key, None)
+    if entry is None or entry.prompt_id != context.prompt_id:
+        entry = _Entry(context.prompt_id)
+    entry.runs.append((patch_node, record))
+    _entries[key] = entry
+    if len(_entries) > KEPT_SAMPLERS:
+        _entries.popitem(last=False)
+    return len(entry.runs) - 1
+
+
+@contextmanager
+def reporting(record: Record, patch_node: str | None = None) -> Iterator[Callable[[], None]]:
+    """Surrounds a run. Yields a function to call after each step."""
+    context, server = get_executing_context(), _server()
+    index = _file(context, patch_node, record) if context else 0
+
+    def send(first_step: int) -> None:
+        if context and server:
+            server.send_sync(EVENT, _message(context.node_id, index, patch_node, record, first_step), server.client_id)
+
+    try:
+        yield lambda: send(len(record.steps) - 1)
+        record.status = "finished"
+    finally:
+        if record.status == "running":
+            record.status = "stopped"
+        line = f"{record.cache} ({record.settings.method}, {record.model}): {record.headline()}."
+        logging.info(" ".join([line, *record.notes]))
+        send(0)
+
+
+def records_feeding(node_id: str, input_name: str) -> list[Record]:
+    """The runs of the node that is wired to this input, in the prompt now executing."""
+    source = get_progress_state().dynprompt.get_node(node_id)["inputs"][input_name][0]
+    return [record for _, record in _runs_of(source, {})]
+
+
+async def _latest_runs(_: web.Request) -> web.Response:
+    """The runs behind the latest prompt's samplers, whether those ran or were served from the cache."""
+    known: dict[str, str] = {}
+    samplers = sorted(get_progress_state().dynprompt.all_node_ids())
+    return web.json_response(
+        [_message(node, index, *run) for node in samplers for index, run in enumerate(_runs_of(node, known))]
+    )
+
+
+def add_route() -> None:
+    if server := _server():
+        server.routes.get(ROUTE)(_latest_runs)

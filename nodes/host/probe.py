@@ -1,0 +1,88 @@
+"""Reads z, the first block's normed and modulated input, by starting the model and leaving it there."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import comfy.model_management
+import torch
+from comfy.patcher_extension import WrappersMP
+from torch import Tensor
+
+from .families import family_of, network_of
+
+_EXTENSION_POINTS = ("wrappers", "callbacks", "patches", "patches_replace")
+
+
+class ProbeUnavailable(Exception):
+    pass
+
+
+class _Reached(BaseException):
+    """Not an Exception, so that no handler on the way out takes it for a fault."""
+
+
+def eager() -> Any:
+    """Within this, compiled models run as plain Python: short passes neither compile nor meet a stale graph."""
+    return torch.compiler.set_stance("force_eager")
+
+
+def _no_prefetch(executor: Any, *args: Any, **kwargs: Any) -> Any:
+    for argument in (*args, *kwargs.values()):
+        if isinstance(argument, dict) and "prefetch_dynamic_vbars" in argument:
+            argument["prefetch_dynamic_vbars"] = False
+    return executor(*args, **kwargs)
+
+
+def without_prefetch(options: dict[str, Any]) -> dict[str, Any]:
+    """Transformer options under which the host loads no block's weights ahead of its use."""
+    wrappers = options.get("wrappers", {})
+    around_network = {**wrappers.get(WrappersMP.DIFFUSION_MODEL, {}), "oricache": [_no_prefetch]}
+    return {**options, "wrappers": {**wrappers, WrappersMP.DIFFUSION_MODEL: around_network}}
+
+
+@contextlib.contextmanager
+def outside_allocation_graph() -> Iterator[None]:
+    """Hosts after 0.30 expect what a block allocates to be freed within it, unless allocated in here."""
+    pause = getattr(sys.modules.get("comfy.model_prefetch"), "pause_malloc_graph", contextlib.nullcontext)
+    with pause():
+        yield
+
+
+def _end_allocation_graph() -> None:
+    """A model that began one did not get to end it."""
+    prefetch = sys.modules.get("comfy.model_prefetch")
+    if hasattr(prefetch, "cleanup_malloc_graph") and any(
+        graph._comfy_active for graph in prefetch.MALLOC_GRAPHS.values()
+    ):
+        prefetch.cleanup_malloc_graph()
+
+
+def read_probe(model: Any, x: Tensor, sigma: Tensor, inputs: dict[str, Any], options: dict[str, Any]) -> Tensor:
+    """No ControlNet, wrapper or hook of anyone else's runs, so none of them sees an extra call."""
+    network = network_of(model)
+    path = family_of(network).probe
+    if path is None:
+        raise ProbeUnavailable("the model is not in the table of families")
+    found: list[Tensor] = []
+
+    def leave(_: Any, arguments: tuple[Tensor, ...]) -> None:
+        with outside_allocation_graph():
+            found.append(arguments[0].clone())
+        raise _Reached
+
+    bare = without_prefetch({key: value for key, value in options.items() if key not in _EXTENSION_POINTS})
+    try:
+        with network.get_submodule(path).register_forward_pre_hook(leave), eager():
+            model.apply_model(x, sigma, transformer_options=bare, **inputs)
+    except _Reached:
+        pass
+    except comfy.model_management.InterruptProcessingException:
+        raise
+    except Exception as error:  # such as a model that needs another pack's wrapper in order to run
+        raise ProbeUnavailable(f"its first block could not be read ({type(error).__name__})") from error
+    _end_allocation_graph()
+    if not found:
+        raise ProbeUnavailable("its first block was never called")
+    return found.pop()

@@ -1,0 +1,65 @@
+from typing import Any
+
+from comfy_api.latest import io
+
+from .caching.settings import SCORES, OriCacheSettings
+from .host.patch import patch_model
+from .widgets import CATEGORY, forecast_inputs, limit_inputs
+
+
+class OriCachePatchModel(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="OriCachePatchModel",
+            display_name="OriCache Patch Model",
+            category=CATEGORY,
+            description="Speeds up sampling by skipping model evaluations that can be predicted.",
+            search_aliases=["cache", "speed up", "faster", "skip steps", "teacache", "easycache", "first block cache"],
+            inputs=[
+                io.Model.Input("model", tooltip="The diffusion model, from any loader, with or without LoRAs."),
+                io.Float.Input(
+                    "tau",
+                    display_name="τ (higher is faster)",
+                    default=OriCacheSettings.tau,
+                    min=0.0,
+                    max=20.0,
+                    step=0.05,
+                    tooltip="The skip threshold. 0 is off; 1.5 computes about 13 of 28 steps; higher skips more.",
+                ),
+                *forecast_inputs(),
+                io.Combo.Input(
+                    "score",
+                    options=list(SCORES),
+                    default=OriCacheSettings.score,
+                    advanced=True,
+                    tooltip="What counts as change in the first block: its size, its direction, or both.",
+                ),
+                io.Float.Input(
+                    "start_percent",
+                    default=0.0,
+                    min=0.0,
+                    max=1.0,
+                    step=0.01,
+                    advanced=True,
+                    tooltip="Every step before this point is computed. 0 is pure noise and 1 the finished picture.",
+                ),
+                io.Float.Input(
+                    "end_percent",
+                    default=1.0,
+                    min=0.0,
+                    max=1.0,
+                    step=0.01,
+                    advanced=True,
+                    tooltip="Every step after this point is computed. 0 is pure noise and 1 the finished picture.",
+                ),
+                *limit_inputs(),
+            ],
+            outputs=[io.Model.Output(tooltip="The model with the cache. Connect it to any sampler or guider.")],
+            hidden=[io.Hidden.unique_id],
+            not_idempotent=True,  # the model carries this node's id, so two equal nodes must not share one
+        )
+
+    @classmethod
+    def execute(cls, model: Any, **settings: Any) -> io.NodeOutput:
+        return io.NodeOutput(patch_model(model, OriCacheSettings(**settings), getattr(cls.hidden, "unique_id", None)))

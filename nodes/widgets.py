@@ -1,0 +1,56 @@
+"""Widgets that both caches have."""
+
+from comfy_api.latest import io
+
+from .caching.settings import MAX_ORDER, METHODS, STORAGES, CacheSettings
+
+CATEGORY = "OriCache"
+FRAMEPACK_CATEGORY = "OriCache/FramePack"
+
+
+def forecast_inputs() -> list[io.Input]:
+    return [
+        io.Int.Input(
+            "cache_order",
+            display_name="cache order (look-back)",
+            default=CacheSettings.cache_order,
+            min=0,
+            max=MAX_ORDER,
+            tooltip="How many earlier computed steps shape a forecast. 0 reuses the latest; 1 follows its trend.",
+        ),
+        io.Float.Input(
+            "alpha",
+            display_name="α (older steps' weight)",
+            default=CacheSettings.alpha,
+            min=0.0,
+            max=1.0,
+            step=0.05,
+            tooltip="How much each older step counts, against the one after it. No effect below cache order 2.",
+        ),
+        io.Combo.Input(
+            "method",
+            options=list(METHODS),
+            default=CacheSettings.method,
+            tooltip="tuned stays closest to the uncached result. paper is the published rule, exactly.",
+        ),
+    ]
+
+
+def limit_inputs() -> list[io.Input]:
+    return [
+        io.Int.Input(
+            "max_consecutive_skips",
+            default=0,
+            min=0,
+            max=100,
+            advanced=True,
+            tooltip="Compute a step after this many skipped in a row. 0 sets no cap.",
+        ),
+        io.Combo.Input(
+            "cache_storage",
+            options=list(STORAGES),
+            default=CacheSettings.cache_storage,
+            advanced=True,
+            tooltip="cpu frees video memory, and costs a copy at each step. Only method=paper holds much.",
+        ),
+    ]

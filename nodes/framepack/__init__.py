@@ -1,0 +1,1 @@
+"""FramePack as a ComfyUI model: network, checkpoint, sections, solver and decoding."""

@@ -1,0 +1,36 @@
+from comfy_api.latest import io
+
+from .framepack.checkpoint import WEIGHT_DTYPES, load
+from .framepack.files import locate, model_names
+from .widgets import FRAMEPACK_CATEGORY
+
+
+class ARCacheFramePackLoader(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="ARCacheFramePackLoader",
+            display_name="ARCache FramePack Loader",
+            category=FRAMEPACK_CATEGORY,
+            description="Loads FramePack or FramePack-F1 as an ordinary MODEL.",
+            search_aliases=["load framepack", "framepack f1", "long video model"],
+            inputs=[
+                io.Combo.Input(
+                    "model_name",
+                    options=model_names(),
+                    tooltip="A file in models/diffusion_models, or a folder of shards there or in models/diffusers.",
+                ),
+                io.Combo.Input(
+                    "weight_dtype",
+                    options=list(WEIGHT_DTYPES),
+                    default="default",
+                    advanced=True,
+                    tooltip="fp8 halves the memory that a bf16 file takes, at some cost in quality.",
+                ),
+            ],
+            outputs=[io.Model.Output(tooltip="For ARCache FramePack Sampler, directly or through LoRA loaders.")],
+        )
+
+    @classmethod
+    def execute(cls, model_name: str, weight_dtype: str = "default") -> io.NodeOutput:
+        return io.NodeOutput(load(locate(model_name), weight_dtype))

@@ -1,0 +1,70 @@
+"""Stand-ins for the VAE, the text encoder and SigLIP, which stock nodes can use."""
+
+import comfy.latent_formats
+import comfy.model_patcher
+import comfy.sd
+import torch
+import torch.nn.functional as F
+from comfy.clip_vision import Output
+
+from . import codec, words
+
+ZOOM = 4  # with the codec's 2×2 pixels, this makes the usual 8 per latent cell
+
+
+class _Pictures(torch.nn.Module):
+    def __init__(self, scale):
+        super().__init__()
+        self.scale = scale
+
+    def encode(self, pixels):
+        return self.scale.process_out(codec.to_latent(F.avg_pool2d(pixels.cpu() / 2 + 0.5, ZOOM)))
+
+    def decode(self, latent):
+        return F.interpolate(codec.to_pixels(self.scale.process_in(latent)), scale_factor=ZOOM) * 2 - 1
+
+
+class _Clips(_Pictures):
+    """Keeps every fourth frame, and fades between them."""
+
+    def encode(self, pixels):
+        frames = [codec.to_latent(F.avg_pool2d(frame.cpu() / 2 + 0.5, ZOOM)) for frame in pixels.unbind(2)[::4]]
+        return self.scale.process_out(torch.stack(frames, 2))
+
+    def decode(self, latent):
+        frames = torch.stack([codec.to_pixels(frame) for frame in self.scale.process_in(latent).unbind(2)], 2)
+        count, height, width = frames.shape[2:]
+        frames = F.interpolate(frames, (4 * count - 3, height, width), mode="trilinear", align_corners=True)
+        return F.interpolate(frames, scale_factor=(1, ZOOM, ZOOM)) * 2 - 1
+
+
+class VAE(comfy.sd.VAE):
+    """The host's class, with its tiling and cropping, around the miniatures' codec."""
+
+    def __init__(self, latent_format):
+        super().__init__(sd={})
+        scale = getattr(comfy.latent_formats, latent_format)()
+        self.latent_channels, self.latent_dim = 16, scale.latent_dimensions
+        self.first_stage_model = (_Clips if self.latent_dim == 3 else _Pictures)(scale)
+        self.device = self.output_device = torch.device("cpu")
+        self.vae_dtype = torch.float32
+        self.patcher = comfy.model_patcher.ModelPatcher(self.first_stage_model, self.device, self.device)
+        if self.latent_dim == 3:
+            self.upscale_ratio = (lambda frames: max(0, 4 * frames - 3), 8, 8)
+            self.downscale_ratio = (lambda frames: (frames + 3) // 4, 8, 8)
+            self.upscale_index_formula = self.downscale_index_formula = (4, 8, 8)
+
+
+class TextEncoder:
+    def tokenize(self, text):
+        return text
+
+    def encode_from_tokens_scheduled(self, text):
+        return words.conditioning(text)
+
+
+class ImageEncoder:
+    def encode_image(self, image, crop=True):
+        output = Output()
+        output.last_hidden_state = codec.image_tokens(image.movedim(-1, 1))
+        return output

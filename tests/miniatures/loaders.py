@@ -1,0 +1,29 @@
+"""Loader nodes for what the stock loaders cannot read at miniature size."""
+
+from comfy_api.latest import ComfyExtension, io
+
+from . import encoders, untrained
+
+
+def _loader(name, output, load, choices=None):
+    class Loader(io.ComfyNode):
+        @classmethod
+        def define_schema(cls):
+            inputs = [io.Combo.Input("kind", options=choices)] if choices else []
+            return io.Schema(node_id=name, category="miniatures", inputs=inputs, outputs=[output.Output()])
+
+        @classmethod
+        def execute(cls, **inputs):
+            return io.NodeOutput(load(*inputs.values()))
+
+    return Loader
+
+
+class Miniatures(ComfyExtension):
+    async def get_node_list(self):
+        return [
+            _loader("MiniatureVAE", io.Vae, encoders.VAE, ["Flux", "SD3", "HunyuanVideo", "Wan21"]),
+            _loader("MiniatureTextEncoder", io.Clip, encoders.TextEncoder),
+            _loader("MiniatureImageEncoder", io.ClipVision, encoders.ImageEncoder),
+            _loader("MiniatureUntrainedModel", io.Model, untrained.build, list(untrained.SPECS)),
+        ]

@@ -1,0 +1,48 @@
+import functools
+import os
+from contextlib import contextmanager
+
+import inprocess
+import pytest
+import torch
+
+inprocess.start()
+if os.environ.get("PYTEST_XDIST_WORKER"):
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def records(monkeypatch):
+    """The record of every run in the test, oldest first."""
+    from oricache.nodes.framepack import sampling
+    from oricache.nodes.host import journal, patch
+
+    seen = []
+
+    @contextmanager
+    def keeping(record, *args):
+        seen.append(record)
+        with journal.reporting(record, *args) as report:
+            yield report
+
+    for module in (patch, sampling):
+        monkeypatch.setattr(module, "reporting", keeping)
+    return seen
+
+
+@pytest.fixture(scope="session")
+def trained():
+    """Loads a trained miniature once. Clone it before changing it."""
+    from miniatures import kit
+
+    return functools.cache(kit.load)
+
+
+@pytest.fixture(params=["flux", "sd35"])
+def family(request):
+    return request.param
+
+
+@pytest.fixture(params=["tuned", "paper"])
+def method(request):
+    return request.param

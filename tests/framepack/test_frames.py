@@ -1,0 +1,77 @@
+import pytest
+import torch
+from inprocess import run_node
+from miniatures.encoders import VAE
+from oricache.nodes.framepack.buckets import bucket_for
+
+DECODE = "oricache.nodes.framepack_decode.ARCacheFramePackDecode"
+FIT = "oricache.nodes.framepack_fit_image.ARCacheFramePackFitImage"
+
+
+class MarkingVAE(VAE):
+    """Tints each clip by its first latent, so that the window behind every frame shows."""
+
+    def decode_tiled(self, samples, **tiling):
+        return super().decode_tiled(samples, **tiling) + samples[0, 0, 0, 0, 0]
+
+
+def joined(earlier, later):
+    weight = torch.linspace(1, 0, 33).view(-1, 1, 1, 1)
+    return torch.cat([earlier[:-33], weight * earlier[-33:] + (1 - weight) * later[:33], later[33:]])
+
+
+def framepack_decode(vae, video, mode, sections):
+    def clip(start, stop):
+        return vae.decode_tiled(video[:, :, start:stop], tile_x=32, tile_y=32, overlap=8)[0]
+
+    if mode == "forward (F1)" or sections == 1:
+        frames = clip(0, 10)
+        for done in range(2, sections + 1):
+            frames = joined(frames, clip(9 * done - 17, 9 * done + 1))
+        return frames
+    frames = clip(9 * sections - 8, None)
+    for left in reversed(range(sections - 1)):
+        frames = joined(clip(9 * left + bool(left), 9 * left + 19), frames)
+    return frames
+
+
+@pytest.mark.parametrize("sections", [1, 2, 3, 6])
+@pytest.mark.parametrize("mode", ["forward (F1)", "inverted"])
+def test_decoding_cross_fades_as_framepack_does(mode, sections):
+    vae = MarkingVAE("HunyuanVideo")
+    video = torch.randn(1, 16, 9 * sections + 1, 2, 4, generator=torch.Generator().manual_seed(0))
+    with torch.inference_mode():
+        frames = run_node(DECODE, {"samples": video, "framepack_mode": mode}, vae)
+        assert frames.shape == (36 * sections + 1, 16, 32, 3)
+        torch.testing.assert_close(frames, framepack_decode(vae, video, mode, sections), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("latents", [1, 5, 11, 21, 30])
+def test_any_length_decodes_as_it_would_whole(latents):
+    vae, video = VAE("HunyuanVideo"), torch.randn(1, 16, latents, 2, 2, generator=torch.Generator().manual_seed(0))
+    with torch.inference_mode():
+        torch.testing.assert_close(run_node(DECODE, {"samples": video}, vae), vae.decode(video)[0], atol=1e-5, rtol=0)
+
+
+def test_decoding_refuses_other_latents_and_vaes():
+    with pytest.raises(ValueError, match="not one FramePack video"):
+        run_node(DECODE, {"samples": torch.zeros(1, 16, 4, 4)}, VAE("HunyuanVideo"))
+    with pytest.raises(ValueError, match="not the HunyuanVideo VAE"):
+        run_node(DECODE, {"samples": torch.zeros(1, 16, 10, 4, 4)}, VAE("Flux"))
+
+
+@pytest.mark.parametrize(
+    ("picture", "bucket"),
+    [((1080, 1920), (480, 832)), ((1920, 1080), (832, 480)), ((500, 500), (640, 608)), ((100, 900), (416, 960))],
+)
+def test_buckets(picture, bucket):
+    assert bucket_for(*picture) == bucket
+
+
+def test_fitting_covers_then_crops_the_centre():
+    picture = torch.zeros(1, 100, 400, 4)
+    picture[:, :, 60:340] = 1
+    fitted = run_node(FIT, picture, 160)
+    assert fitted.shape == (1, 96, 240, 3)
+    assert fitted.min() > 0.99
+    assert run_node(FIT, torch.rand(1, 90, 30, 3), match=fitted).shape == fitted.shape

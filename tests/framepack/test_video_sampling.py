@@ -1,0 +1,137 @@
+import comfy.model_management
+import comfy.utils
+import framepack_oracle as oracle
+import pytest
+import torch
+from inprocess import run_node
+from miniatures import kit, untrained, video_kit, words
+from oricache.nodes.framepack.sections import section_count
+
+F1, INVERTED = MODES = ("forward (F1)", "inverted")
+
+
+def assert_same_video(video, expected):
+    assert expected.std() > 0.3
+    torch.testing.assert_close(video, expected, atol=5e-4, rtol=0)
+
+
+def timed_prompt(earlier, text, section):
+    node = "oricache.nodes.framepack_section_prompt.ARCacheFramePackSectionPrompt"
+    return run_node(node, earlier, words.conditioning(text), section)
+
+
+@pytest.mark.parametrize(("sections", "steps"), [(1, 1), (1, 2), (1, 3), (1, 9), (2, 6), (6, 5)])
+@pytest.mark.parametrize("mode", MODES)
+def test_uncached_video_equals_the_independent_loop(ours, theirs, mode, sections, steps):
+    video = video_kit.sample(ours, sections, seed=3, size=6, mode=mode, steps=steps, delta=0)
+    assert video.shape == (1, 16, 9 * sections + 1, 6, 6)
+    assert_same_video(video, oracle.video(theirs, video_kit.scene(3, 6), mode, sections, steps, 3))
+
+
+@pytest.mark.parametrize("rescale", [0.0, 0.7])
+def test_true_cfg(ours, theirs, rescale):
+    inputs = video_kit.scene(0, 4) | {"negative": words.conditioning("fog")}
+    video = video_kit.sample(ours, 2, steps=4, delta=0, cfg=2.5, cfg_rescale=rescale, **inputs)
+    assert_same_video(video, oracle.video(theirs, inputs, F1, 2, 4, 0, cfg=2.5, rescale=rescale))
+
+
+@pytest.mark.parametrize(("mode", "name", "frames"), [(INVERTED, "end_latent", 1), (F1, "previous_video", 12)])
+def test_end_frame_and_continuation(ours, theirs, mode, name, frames):
+    given = torch.randn(1, 16, frames, 4, 4, generator=torch.Generator().manual_seed(1))
+    inputs = video_kit.scene(0, 4) | {name: {"samples": given}}
+    video = video_kit.sample(ours, 2, mode=mode, steps=4, delta=0, **inputs)
+    assert_same_video(video, oracle.video(theirs, inputs, mode, 2, 4, 0))
+    assert mode == INVERTED or video[:, :, :frames].equal(given)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_section_prompts_count_in_playback_order(ours, theirs, mode):
+    inputs = video_kit.scene(0, 4)
+    played = [inputs["positive"], inputs["positive"], words.conditioning("blue ring")]
+    timed = timed_prompt(inputs["positive"], "blue ring", 3)
+    video = video_kit.sample(ours, 3, mode=mode, steps=3, delta=0, **inputs | {"positive": timed})
+    prompts = played if mode == F1 else played[::-1]
+    assert_same_video(video, oracle.video(theirs, inputs, mode, 3, 3, 0, prompts=prompts))
+
+
+def test_a_prompt_change_reuses_nothing_of_the_old_prompt(moving_shapes, method, monkeypatch):
+    """From the change on, the video is what a fresh run would continue it with, given the same noise."""
+    inputs, settings = video_kit.scene(0), {"method": method, "delta": 0.6, "steps": 12}
+    noise = torch.randn(1, 16, 9, 8, 8, generator=torch.Generator().manual_seed(0))
+    monkeypatch.setattr(torch, "randn", lambda *shape, generator=None: noise if generator else torch.zeros(*shape))
+    timed = timed_prompt(inputs["positive"], "blue ring racing", 3)
+    whole = video_kit.sample(moving_shapes, 4, **settings, **inputs | {"positive": timed})
+    inputs |= {"positive": words.conditioning("blue ring racing"), "previous_video": {"samples": whole[:, :, :19]}}
+    torch.testing.assert_close(video_kit.sample(moving_shapes, 2, **settings, **inputs), whole, atol=1e-4, rtol=0)
+
+
+def test_padding_in_the_prompt_is_cropped(ours):
+    ((text, extras),) = words.conditioning("red ring")
+    mask = torch.tensor([[1, 1, 1, 1, 0, 0]])
+    padded = [[torch.cat([text, torch.ones(1, 2, words.WIDTH)], 1), extras | {"attention_mask": mask}]]
+    plain, cropped = (video_kit.sample(ours, 1, size=4, steps=2, positive=p) for p in ([[text, extras]], padded))
+    assert plain.equal(cropped)
+
+
+@pytest.mark.parametrize(("seconds", "sections"), [(0.1, 1), (1.8, 2), (3.0, 2), (5, 4), (120, 100)])
+def test_length_rounds_to_sections(seconds, sections):
+    assert section_count(seconds) == sections
+
+
+def test_one_progress_bar_and_a_prompt_cancel(ours, monkeypatch, method, records):
+    fresh = video_kit.sample(ours, 3, size=4, steps=10, method=method)
+    updates = []
+
+    def progress(value, total, *_, **__):
+        updates.append((value, total))
+        comfy.model_management.interrupt_current_processing(value == 14)
+
+    with monkeypatch.context() as patched, pytest.raises(comfy.model_management.InterruptProcessingException):
+        patched.setattr(comfy.utils.ProgressBar, "update_absolute", lambda _, *args: progress(*args))
+        video_kit.sample(ours, 3, size=4, steps=10, method=method)
+    assert updates == [(step, 30) for step in range(1, 15)]
+    assert records[-1].status == "stopped"
+    assert video_kit.sample(ours, 3, size=4, steps=10, method=method).equal(fresh)
+
+
+def latent(*shape):
+    return {"samples": torch.zeros(shape)}
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ({"start_latent": latent(1, 4, 8, 8)}, "not HunyuanVideo's"),
+        ({"start_latent": latent(1, 16, 8, 8)}, "not HunyuanVideo's"),
+        ({"start_latent": latent(2, 16, 1, 8, 8)}, "Encode one picture"),
+        ({"start_latent": latent(1, 16, 1, 7, 8)}, "multiples of 16"),
+        ({"start_latent": {"samples": torch.full((1, 16, 1, 8, 8), torch.nan)}}, "precision"),
+        ({"positive": [[torch.zeros(1, 4, 8), {"pooled_output": torch.zeros(1, 32)}]]}, "wrong text encoder"),
+        ({"positive": [[torch.zeros(1, 4, 32), {}]]}, "wrong text encoder"),
+        ({"positive": words.conditioning("red") * 2}, "Section Prompt"),
+        ({"end_latent": latent(1, 16, 1, 8, 8)}, "F1 cannot take an end frame"),
+        ({"end_latent": latent(1, 16, 1, 8, 10), "mode": INVERTED}, "80×64 but start_latent is 64×64"),
+        ({"previous_video": latent(1, 16, 10, 8, 8), "mode": INVERTED}, "Only F1"),
+        ({"seconds": 120.1}, "at most 120"),
+        ({"cfg": 2.0}, "needs a negative"),
+    ],
+)
+def test_bad_input_is_refused_before_any_work(ours, records, inputs, message):
+    with pytest.raises(ValueError, match=message):
+        video_kit.sample(ours, **inputs)
+    assert not records
+
+
+def test_models_and_samplers_that_do_not_belong_together(ours):
+    with pytest.raises(ValueError, match="ARCache FramePack Loader"):
+        video_kit.sample(untrained.build("HunyuanVideo"))
+    with pytest.raises(ValueError, match="ARCache FramePack Sampler"):
+        kit.sample(ours, latent=torch.zeros(1, 16, 9, 8, 8))
+
+
+def test_non_finite_output_stops_and_names_precision(ours, method, records):
+    broken = ours.clone()
+    broken.set_model_unet_function_wrapper(lambda _, call: call["input"] * torch.inf)
+    with pytest.raises(FloatingPointError, match="precision"):
+        video_kit.sample(broken, 3, size=4, steps=8, method=method)
+    assert len(records[0].steps) <= 8

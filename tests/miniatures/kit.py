@@ -10,6 +10,7 @@ import comfy.samplers
 import comfy.sd
 import torch
 from comfy_extras.nodes_model_advanced import ModelSamplingSD3
+from inprocess import run_node
 
 from . import codec, words
 
@@ -48,6 +49,10 @@ def load(family, regime="megapixel", dtype=torch.float32):
     return with_shift(model, REGIMES[regime].shift)
 
 
+def cached(model, **settings):
+    return run_node("oricache.nodes.patch_model.OriCachePatchModel", model, **settings)
+
+
 def prompts(count, first=0):
     """A conditioning with another prompt for each picture of the batch."""
     tokens, pooled = words.embed(
@@ -59,7 +64,7 @@ def prompts(count, first=0):
 def sample(model, steps=28, seed=0, batch=2, cfg=3.5, sampler="euler", scheduler="simple", size=(16, 16), **options):
     """As KSampler does. `options` are those of `comfy.sample.sample`, and `positive`, `negative` and `latent`."""
     latent = options.pop("latent", torch.zeros(batch, 16, *size))
-    positive = options.pop("positive", None) or prompts(len(latent), seed)
+    positive = options.pop("positive", None) or prompts(latent.shape[0], seed)
     negative = options.pop("negative", None) or words.conditioning("")
     noise = torch.zeros_like(latent) if options.get("disable_noise") else comfy.sample.prepare_noise(latent, seed)
     with torch.inference_mode():

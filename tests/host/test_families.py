@@ -1,0 +1,107 @@
+"""Each family, with the host's own class at miniature size and random weights."""
+
+import copy
+
+import comfy.supported_models
+import pytest
+import torch
+from miniatures import kit, untrained
+from oricache.nodes.host import families
+
+WITHOUT_HOOKS = {"Lumina 2", "Z-Image", "HiDream", "Cosmos Predict2", "Anima", "AuraFlow", "UNet"}
+UNLISTED = {"AuraFlow", "UNet"}
+STEPS = 12
+
+
+class Subject:
+    def __init__(self, name):
+        if not hasattr(comfy.supported_models, untrained.SPECS[name].host_class):
+            pytest.skip(f"this ComfyUI has no {name}")
+        self.model, self.calls = untrained.build(name), 0
+        self.inputs = dict(zip(("latent", "positive", "negative"), untrained.inputs(name), strict=True))
+        last_block = getattr(self.model.model.diffusion_model, untrained.SPECS[name].blocks)[-1]
+        for module in last_block.modules():
+            module.register_forward_hook(self._count)
+
+    def _count(self, *_):
+        self.calls += 1
+
+    def sample(self, model):
+        """The result, flat, and how many times the last block's modules ran."""
+        self.calls = 0
+        result = kit.sample(model, STEPS, cfg=2.0, **self.inputs)
+        return torch.cat([part.flatten() for part in result.unbind()]), self.calls
+
+
+def tensors_in(value):
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return list(value.unbind()) if hasattr(value, "unbind") else []
+
+
+@pytest.mark.parametrize("name", [name for name in untrained.SPECS if name != "causal Wan"])
+def test_family(name, method, records):
+    subject = Subject(name)
+    if method == "paper" and name in WITHOUT_HOOKS:
+        with pytest.raises(ValueError, match="Set method to tuned"):
+            kit.cached(subject.model, method=method)
+        return
+    before = copy.deepcopy(tensors_in(subject.inputs))
+    stock, stock_calls = subject.sample(subject.model)
+    assert stock.isfinite().all() and stock_calls
+
+    watching, _ = subject.sample(kit.cached(subject.model, method=method, start_percent=1.0))
+    assert watching.equal(stock)
+
+    skipping, calls = subject.sample(kit.cached(subject.model, method=method, tau=20, max_consecutive_skips=1))
+    record = records[-1]
+    assert record.computed < STEPS - 2
+    assert calls * STEPS == stock_calls * record.computed
+    assert (skipping - stock).norm() < 0.25 * stock.norm()
+    assert (record.probe == "latent") == (name in UNLISTED) == bool(record.notes)
+    assert all(now.equal(then) for now, then in zip(tensors_in(subject.inputs), before, strict=True))
+
+
+def test_a_model_that_keeps_state_runs_unchanged_and_says_so(method, records):
+    subject = Subject("causal Wan")
+    assert subject.sample(kit.cached(subject.model, method=method))[0].equal(subject.sample(subject.model)[0])
+    assert "keeps state between calls" in records[0].headline()
+
+
+def test_a_kv_cache_node_switches_the_cache_off(method, records):
+    from comfy_extras import nodes_flux
+
+    if not hasattr(nodes_flux, "FluxKVCache"):
+        pytest.skip("this ComfyUI has no FluxKVCache")
+    subject = Subject("FLUX.2 Klein edit")
+    stock, _ = subject.sample(nodes_flux.FluxKVCache.execute(subject.model)[0])
+    result, _ = subject.sample(kit.cached(nodes_flux.FluxKVCache.execute(subject.model)[0], method=method))
+    assert result.equal(stock)
+    assert "keeps state between calls" in records[0].headline()
+
+
+def test_a_replacement_network_is_cached_with_no_knowledge_of_it(records):
+    class Quantised(torch.nn.Module):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner, self.dtype, self.patch_size = inner, inner.dtype, inner.patch_size
+
+        def forward(self, *args, **kwargs):
+            return self.inner(*args, **kwargs)
+
+    subject = Subject("FLUX.1-dev")
+    _, stock_calls = subject.sample(subject.model)
+    subject.model.model.diffusion_model = Quantised(subject.model.model.diffusion_model)
+    assert subject.sample(kit.cached(subject.model))[1] < stock_calls
+    assert (records[0].model, records[0].probe) == ("Quantised", "latent")
+
+
+def test_a_module_that_has_moved_costs_only_that_familys_probe(monkeypatch, records):
+    monkeypatch.setitem(families.FAMILIES, "WanModel", families.Family("Wan", "blocks.0.moved"))
+    for name in ("Wan 2.1 T2V", "FLUX.1-dev"):
+        subject = Subject(name)
+        subject.sample(kit.cached(subject.model))
+    assert [record.probe for record in records] == ["latent", "first block"]
+    assert all(record.computed < STEPS for record in records)

@@ -1,0 +1,201 @@
+"""One patched model across many runs, and the settings that limit it."""
+
+import gc
+import logging
+import sys
+import weakref
+
+import comfy.model_management
+import pytest
+import torch
+from comfy_extras import nodes_easycache
+from miniatures import kit, untrained
+from oricache.nodes.caching.forecast import History
+from oricache.nodes.caching.record import Reason
+
+
+def quick(model, steps=14, **options):
+    return kit.sample(model, steps, **{"batch": 1, "size": (8, 8)} | options)
+
+
+def computed_steps(record):
+    return [index for index, step in enumerate(record.steps) if step.computed]
+
+
+def test_off_and_the_original_model_are_bit_identical_to_stock(trained, family, method, records):
+    model = trained(family)
+    stock = quick(model)
+    assert quick(kit.cached(model, tau=0, method=method)).equal(stock)
+    assert "cache is off" in records[0].headline()
+    assert not quick(kit.cached(model, method=method)).equal(stock)
+    assert quick(model).equal(stock)
+
+
+def test_one_patched_model_serves_many_runs(trained, family, method):
+    def fresh():
+        return kit.cached(trained(family), method=method)
+
+    model, other = fresh(), kit.cached(trained(family), method=method, tau=4, cache_order=0)
+    first = quick(model)
+    for options in ({"seed": 1}, {"size": (6, 10)}, {"steps": 9}, {"start_step": 4, "last_step": 12}):
+        assert quick(model, **options).equal(quick(fresh(), **options))
+    assert not quick(other).equal(first)
+    assert quick(model).equal(first)
+
+
+@pytest.mark.parametrize("stop", [RuntimeError, comfy.model_management.InterruptProcessingException])
+def test_a_stopped_run_leaves_nothing_behind(trained, family, method, records, monkeypatch, stop):
+    model, held, add = kit.cached(trained(family), method=method), [], History.add
+    expected = quick(model)
+
+    def watching(self, time, value):
+        add(self, time, value)
+        held.append(weakref.ref(self.values[0]))
+
+    def fail_midway(step, *_):
+        if step == 8:
+            raise stop
+
+    monkeypatch.setattr(History, "add", watching)
+    with pytest.raises(stop) as error_with_traceback:
+        quick(model, callback=fail_midway)
+    assert records[-1].headline().endswith("then stopped")
+    assert quick(model).equal(expected)
+    gc.collect()
+    assert held and not any(tensor() is not None for tensor in held), error_with_traceback
+
+
+def test_cfg_split_by_low_memory_agrees_with_batched(trained, family, method, records, monkeypatch):
+    model, batches = kit.cached(trained(family), method=method), set()
+    model.set_model_unet_function_wrapper(
+        lambda apply, call: batches.add(len(call["input"])) or apply(call["input"], call["timestep"], **call["c"])
+    )
+    batched = quick(model)
+    monkeypatch.setattr(comfy.model_management, "get_free_memory", lambda *_, **__: 1)
+    monkeypatch.setattr(comfy.model_management, "load_models_gpu", lambda *_, **__: None)
+    torch.testing.assert_close(quick(model), batched, atol=1e-3, rtol=0)
+    assert batches == {1, 2}
+    assert computed_steps(records[0]) == computed_steps(records[1])
+
+
+@pytest.mark.parametrize(
+    ("batch", "dtype"), [(3, torch.float32), (4, torch.float32), (1, torch.bfloat16), (2, torch.float16)]
+)
+def test_batches_and_precisions(trained, family, method, records, batch, dtype):
+    model = trained(family, dtype=dtype)
+    settings = {"start_percent": 0.25, "max_consecutive_skips": 2} if method == "paper" else {}
+    latent = quick(kit.cached(model, method=method, **settings), 20, batch=batch)
+    assert kit.psnr(model, latent, quick(model, 20, batch=batch)) > 30
+    assert records[0].computed <= 15
+
+
+def test_cpu_storage_changes_nothing(trained, method):
+    model = trained("sd35")
+    assert quick(kit.cached(model, method=method, cache_storage="cpu")).equal(quick(kit.cached(model, method=method)))
+
+
+def test_range_and_cap(trained, method, records):
+    settings = {"tau": 20, "start_percent": 0.3, "end_percent": 0.8, "max_consecutive_skips": 2}
+    quick(kit.cached(trained("sd35"), method=method, **settings), 20)
+    pattern = "".join("#" if step.computed else "." for step in records[0].steps)
+    assert pattern.startswith("#" * 6) and pattern.endswith("###")
+    assert ".." in pattern and "..." not in pattern
+
+
+@pytest.mark.parametrize(("steps", "least"), [(1, 1), (2, 2), (4, 4), (6, 6), (8, 7)])
+def test_few_steps_skip_little(trained, records, steps, least):
+    quick(kit.cached(trained("sd35")), steps)
+    assert records[0].computed >= least
+
+
+def test_larger_tau_never_computes_more_and_reaches_8_of_50(trained, family, records):
+    for tau in (0.05, 0.5, 1.5, 1.6, 3, 7, 20):
+        quick(kit.cached(trained(family), tau=tau), 50, cfg=1.0, size=(4, 4))
+    counts = [record.computed for record in records]
+    assert counts == sorted(counts, reverse=True)
+    assert counts[-1] <= 8
+    assert all(record.steps[-1].computed for record in records)
+
+
+def test_each_run_logs_one_line(trained, caplog):
+    with caplog.at_level(logging.INFO):
+        quick(kit.cached(trained("sd35")), 20)
+        quick(kit.cached(trained("sd35")), 4)
+    assert [line for line in caplog.messages if "OriCache" in line] == [
+        "OriCache (tuned, SD3): 11 of 20 computed, 1.8× less work.",
+        "OriCache (tuned, SD3): 4 of 4 computed, nothing skipped: the run has too few steps to skip any safely.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"start_percent": 0.8, "end_percent": 0.2}, "start_percent .* is after end_percent"),
+        ({"tau": -1}, "tau is -1"),
+        ({"tau": float("nan")}, "tau is nan"),
+        ({"cache_order": 5}, "from 0 to 4"),
+        ({"method": "fast"}, "tuned, paper"),
+    ],
+)
+def test_bad_settings_are_refused(trained, settings, message):
+    with pytest.raises(ValueError, match=message):
+        kit.cached(trained("sd35"), **settings)
+
+
+def test_a_non_finite_score_leads_to_a_computed_step(method, records):
+    model = untrained.build("FLUX.1-dev")
+
+    def spoil_probe(module, args):  # the probe is the only call that ends at this module
+        return (args[0] * torch.inf,) if len(module._forward_pre_hooks) > 1 else None
+
+    stock = quick(model)
+    model.model.diffusion_model.double_blocks[0].img_attn.qkv.register_forward_pre_hook(spoil_probe)
+    assert quick(kit.cached(model, method=method)).equal(stock)
+    assert "not finite" in records[0].headline()
+
+
+def test_a_non_finite_forecast_leads_to_a_computed_step(trained, method, records, monkeypatch):
+    add = History.add
+    monkeypatch.setattr(History, "add", lambda self, time, value: add(self, time, value * torch.inf))
+    assert quick(kit.cached(trained("sd35"), method=method)).equal(quick(trained("sd35")))
+    assert Reason.NOT_FINITE in {step.reason for step in records[0].steps}
+
+
+def test_one_host_sync_per_decision(trained, method, monkeypatch):
+    """Counts the calls by which the pack's own code could wait for a GPU."""
+    waits = []
+
+    def counting(name):
+        stock = getattr(torch.Tensor, name)
+
+        def call(tensor, *args):
+            caller = sys._getframe(1).f_globals["__name__"]
+            waits.extend([name] * caller.startswith("oricache."))
+            return stock(tensor, *args)
+
+        monkeypatch.setattr(torch.Tensor, name, call)
+
+    for name in ("cpu", "item", "__bool__", "__float__", "__int__"):
+        counting(name)
+    quick(kit.cached(trained("sd35"), method=method), 20)
+    assert waits.count("cpu") == 20
+    assert len(waits) <= 22  # the model's range of sigma is read once
+
+
+@pytest.mark.parametrize("ours_first", [True, False])
+@pytest.mark.parametrize("rival", ["EasyCache", "LazyCache"])
+def test_beside_the_hosts_caches_ours_acts_and_names_the_other(trained, method, records, rival, ours_first):
+    def theirs(model):
+        return getattr(nodes_easycache, f"{rival}Node").execute(model, 0.5, 0.15, 0.95, False)[0]
+
+    ours = kit.cached(trained("flux"), method=method)
+    both = theirs(ours) if ours_first else kit.cached(theirs(trained("flux")), method=method)
+    assert quick(both).equal(quick(ours))
+    assert rival in records[0].notes[0]
+
+
+def test_our_node_twice_takes_the_later_settings(trained, method, records):
+    earlier = kit.cached(trained("sd35"), tau=9, method="paper" if method == "tuned" else "tuned")
+    assert quick(kit.cached(earlier, method=method)).equal(quick(kit.cached(trained("sd35"), method=method)))
+    assert len(records) == 2
+    assert quick(kit.cached(earlier, tau=0)).equal(quick(trained("sd35")))

@@ -8,7 +8,7 @@ import comfy.samplers
 import numpy as np
 from torch import Tensor
 
-from .probe import read_probe
+from .probe import Copy, read_probe
 
 Cond = dict[str, Any]
 
@@ -51,7 +51,7 @@ class Call:
     def keeps_state(self) -> bool:
         return any(key == "ar_state" or "kv_cache" in str(key) for key in self.options)
 
-    def probes(self) -> Iterator[Tensor]:
+    def probes(self, copy: Copy) -> Iterator[Tensor]:
         """z for the whole latent, under each list's first conditioning."""
         for index, conds in enumerate(self.conds):
             if conds:
@@ -65,7 +65,7 @@ class Call:
                     "cond_or_uncond": [index],
                     "uuids": [conds[0]["uuid"]],
                 }
-                yield read_probe(self.model, self.x, self.timestep, comfy.samplers.cond_cat([ready]), options)
+                yield read_probe(self.model, self.x, self.timestep, comfy.samplers.cond_cat([ready]), options, copy)
 
     def signatures(self, sigma: float) -> dict[int, Hashable]:
         """By index, for each list that has an active conditioning."""

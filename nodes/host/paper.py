@@ -54,7 +54,7 @@ class Paper:
     def measure(self, call: Call, latent: Tensor) -> list[Tensor]:
         if self._has_probe:
             try:
-                return [self._track.advance(torch.cat([z.flatten() for z in call.probes()]))]
+                return [self._track.advance(torch.cat([z.flatten() for z in call.probes(torch.clone)]))]
             except ProbeUnavailable as cause:
                 self._has_probe = False
                 self._record.note(f"The paper's rule cannot run: {cause}.")

@@ -56,11 +56,12 @@ class _Patch:
         method: Method = (
             Paper(settings, record) if settings.method == "paper" else Tuned(settings, trajectory, record, mask)
         )
+        off = _why_off(settings, family, trajectory)
+        if off:
+            record.probe = "none"
         stock = guider.model_options
         with reporting(record, self.node_id) as on_step:
-            run = Run(
-                settings, trajectory, method, record, on_step, noise.shape, _why_off(settings, family, trajectory)
-            )
+            run = Run(settings, trajectory, method, record, on_step, noise.shape, off)
             guider.model_options = _wired(stock, run)
             try:
                 return executor(noise, latent, sampler, sigmas, *args, **kwargs)

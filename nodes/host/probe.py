@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import comfy.model_management
@@ -11,6 +11,8 @@ from comfy.patcher_extension import WrappersMP
 from torch import Tensor
 
 from .families import family_of, network_of
+
+Copy = Callable[[Tensor], Tensor]
 
 _EXTENSION_POINTS = ("wrappers", "callbacks", "patches", "patches_replace")
 
@@ -59,8 +61,10 @@ def _end_allocation_graph() -> None:
         prefetch.cleanup_malloc_graph()
 
 
-def read_probe(model: Any, x: Tensor, sigma: Tensor, inputs: dict[str, Any], options: dict[str, Any]) -> Tensor:
-    """No ControlNet, wrapper or hook of anyone else's runs, so none of them sees an extra call."""
+def read_probe(
+    model: Any, x: Tensor, sigma: Tensor, inputs: dict[str, Any], options: dict[str, Any], copy: Copy = torch.clone
+) -> Tensor:
+    """What `copy` takes of z. No one else's ControlNet, wrapper or hook runs, so none of them sees an extra call."""
     network = network_of(model)
     path = family_of(network).probe
     if path is None:
@@ -69,7 +73,7 @@ def read_probe(model: Any, x: Tensor, sigma: Tensor, inputs: dict[str, Any], opt
 
     def leave(_: Any, arguments: tuple[Tensor, ...]) -> None:
         with outside_allocation_graph():
-            found.append(arguments[0].clone())
+            found.append(copy(arguments[0]))
         raise _Reached
 
     bare = without_prefetch({key: value for key, value in options.items() if key not in _EXTENSION_POINTS})

@@ -1,6 +1,7 @@
 """`method=tuned`: a budgeted schedule, and forecasts of each conditioning's whole prediction."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,11 +42,7 @@ class Tuned:
         return self._watch.evaluations_per_step
 
     def measure(self, call: Call, latent: Tensor) -> list[Tensor]:
-        return [
-            self._track.advance(subsample(self._probe(call, latent), PROBE_SIZE)),
-            self._sample(latent),
-            *self._guided,
-        ]
+        return [self._track.advance(self._probe(call, latent)), self._sample(latent), *self._guided]
 
     def weigh(self, sigma: float, readings: list[np.ndarray]) -> Reason | None:
         products, latent, *guided = readings
@@ -88,13 +85,14 @@ class Tuned:
         return self._trajectory.sigmas[step] - sigma
 
     def _probe(self, call: Call, latent: Tensor) -> Tensor:
+        thinned = partial(subsample, size=PROBE_SIZE)
         if self._record.probe != "latent":
             try:
-                return next(call.probes(), latent)
+                return next(call.probes(thinned), thinned(latent))
             except ProbeUnavailable as cause:
                 self._record.probe = "latent"
                 self._record.note(f"The score watches the latent instead of the first block: {cause}.")
-        return latent
+        return thinned(latent)
 
     def _sample(self, latent: Tensor) -> Tensor:
         """The same few elements each time, from where an inpainting mask leaves the sampler alone."""

@@ -5,6 +5,7 @@ import copy
 import comfy.supported_models
 import pytest
 import torch
+from comfy_extras import nodes_flux
 from miniatures import kit, untrained
 from oricache.nodes.host import families
 
@@ -70,16 +71,15 @@ def test_a_model_that_keeps_state_runs_unchanged_and_says_so(method, records):
     assert "keeps state between calls" in records[0].headline()
 
 
-def test_a_kv_cache_node_switches_the_cache_off(method, records):
-    from comfy_extras import nodes_flux
-
+def test_reference_tokens_dropped_after_the_first_step(method, records):
+    """FluxKVCache fills its cache once, at a step that is always computed, so later steps can be skipped."""
     if not hasattr(nodes_flux, "FluxKVCache"):
         pytest.skip("this ComfyUI has no FluxKVCache")
     subject = Subject("FLUX.2 Klein edit")
     stock, _ = subject.sample(nodes_flux.FluxKVCache.execute(subject.model)[0])
-    result, _ = subject.sample(kit.cached(nodes_flux.FluxKVCache.execute(subject.model)[0], method=method))
-    assert result.equal(stock)
-    assert "keeps state between calls" in records[0].headline()
+    model = kit.cached(nodes_flux.FluxKVCache.execute(subject.model)[0], method=method, tau=20, max_consecutive_skips=1)
+    assert (subject.sample(model)[0] - stock).norm() < 0.05 * stock.norm()
+    assert records[0].computed < STEPS
 
 
 def test_a_replacement_network_is_cached_with_no_knowledge_of_it(records):

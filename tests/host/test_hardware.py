@@ -1,5 +1,7 @@
 """torch.compile, fp8 weights and offloading."""
 
+import itertools
+
 import comfy.model_management
 import comfy.ops
 import comfy.sd
@@ -57,7 +59,7 @@ def test_compiled_models_really_skip_and_do_not_recompile(graphs, method, record
     result = kit.sample(both, STEPS, batch=1, size=(8, 8), callback=lambda *_: seen.append(dict(graphs)))
     torch.testing.assert_close(result, expected, atol=1e-4, rtol=0)
     assert seen[-1]["compiled"] == seen[2]["compiled"] > 0
-    ran = [now["products"] - before["products"] > 15 for before, now in zip(seen, seen[1:], strict=False)]
+    ran = [now["products"] - before["products"] > 15 for before, now in itertools.pairwise(seen)]
     assert ran == [step.computed for step in records[-1].steps]
     assert not all(ran)
 

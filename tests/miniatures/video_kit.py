@@ -8,10 +8,11 @@ from inprocess import run_node
 from oricache.nodes.framepack import checkpoint
 
 from . import codec, drawing, words
-from .kit import WEIGHTS
+from .kit import WEIGHTS, Regime
 
 SCALE = comfy.latent_formats.HunyuanVideo()
 SECTION_SECONDS = 1.2
+REGIMES = {"megapixel": Regime(0.9, 3.5), "native": Regime(7.0, 1.0)}  # the pictures' two, moved to FramePack's shift
 
 
 def load(path=WEIGHTS / "framepack.safetensors"):

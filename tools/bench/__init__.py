@@ -1,0 +1,1 @@
+"""The benchmark. Import it only after `inprocess.start()`."""

@@ -1,0 +1,157 @@
+"""What the caches cost in time and memory at real sizes. Weights are random, and most blocks are left out."""
+
+import gc
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from miniatures import kit, train, untrained, video_kit
+from oricache.nodes.framepack.caches import SectionCache
+from oricache.nodes.host.families import family_of
+from oricache.nodes.host.run import Run
+from safetensors.torch import save_file
+
+from .figures import table
+from .measuring import clock, peak_memory
+
+STEPS = 28
+REAL_FLUX = {
+    "hidden_size": 3072, "num_heads": 24, "axes_dim": [16, 56, 56], "context_in_dim": 4096, "vec_in_dim": 768,
+    "depth": 1, "depth_single_blocks": 2,
+}  # fmt: skip
+REPEATS = 19  # of those three blocks, to make FLUX's 57
+
+
+def _alive(kind: type) -> Any:
+    return next(thing for thing in reversed(gc.get_objects()) if issubclass(type(thing), kind) and vars(thing))
+
+
+def _held_bytes(root: Any) -> int:
+    seen, waiting, storages = set(), [root], {}
+    while waiting:
+        thing = waiting.pop()
+        if id(thing) in seen or isinstance(thing, type | ModuleType | FunctionType):
+            continue
+        seen.add(id(thing))
+        if isinstance(thing, torch.Tensor):
+            storages[thing.untyped_storage().data_ptr()] = thing.untyped_storage().nbytes()
+        elif isinstance(thing, np.ndarray):
+            storages[id(thing)] = thing.nbytes
+        else:
+            waiting += gc.get_referents(thing)
+    return sum(storages.values())
+
+
+def _hooked(model: Any, hook: Callable[..., Any]) -> Any:
+    model, network = model.clone(), model.model.diffusion_model
+    for key in family_of(network).blocks(network):
+        model.set_model_patch_replace(hook, "dit", *key)
+    return model
+
+
+def _without_blocks(model: Any) -> Any:
+    return _hooked(model, lambda args, _: args)
+
+
+def _steps(model: Any, **inputs: Any) -> tuple[list[float], list[bool], int]:
+    """Each step's seconds and whether it was computed, and the most bytes that the cache held."""
+    seconds, computed, held, start = [], [], [0], clock()
+    cached = bool(model.wrappers)
+
+    def after_step(*_: Any) -> None:
+        nonlocal start
+        seconds.append(clock() - start)
+        if cached:
+            run = _alive(Run)
+            computed.append(run.record.steps[-1].computed)
+            held.append(_held_bytes(run))
+        start = clock()
+
+    gc.collect()
+    kit.sample(model, STEPS, callback=after_step, **inputs)
+    return seconds[1:], computed[1:], max(held)
+
+
+def _flux() -> list[list[str]]:
+    dtype = torch.bfloat16 if torch.cuda.is_available() else torch.float32
+    model = untrained.build("FLUX.1-dev", dtype=dtype, **REAL_FLUX)
+    prompt = [[torch.randn(1, 512, 4096), {"pooled_output": torch.randn(1, 768)}]]
+    inputs = {"batch": 1, "size": (128, 128), "cfg": 1.0, "positive": prompt, "negative": prompt}
+    blocks: list[float] = []
+
+    def timed(args: Any, extra: Any) -> Any:
+        start = clock()
+        out = extra["original_block"](args)
+        blocks.append(clock() - start)
+        return out
+
+    kit.sample(_hooked(model, timed), 2, **inputs)
+    rest = median(_steps(_without_blocks(model), **inputs)[0])
+    whole = rest + REPEATS * sum(blocks[3:])  # the first step warms up
+    seconds, computed, held = _steps(kit.cached(_without_blocks(model)), **inputs)
+    extra, skipped = (median(s for s, c in zip(seconds, computed, strict=True) if c == kind) for kind in (True, False))
+    count, extra = sum(computed) + 1, extra - rest
+    share = count * whole / (count * (whole + extra) + (STEPS - count) * skipped)
+    return [
+        ["FLUX, 1024²: a stock step, scaled to 57 blocks", f"{whole:.4g} s"],
+        ["a skipped step", f"{skipped:.3g} s, {skipped / whole:.3%}"],
+        ["added to a computed step", f"{extra:.3g} s, {extra / whole:.3%}"],
+        [f"speed-up, as a share of {STEPS} ÷ {count}", f"{share:.2%}"],
+        ["held by the cache", f"{held / 2**20:.1f} MiB"],
+    ]
+
+
+def _wan() -> list[list[str]]:
+    """A narrow Wan serves, as `tuned` holds nothing that grows with the width."""
+    _, positive, negative = untrained.inputs("Wan 2.1 T2V")
+    model = kit.cached(_without_blocks(untrained.build("Wan 2.1 T2V")))
+    held = _steps(model, latent=torch.zeros(1, 16, 21, 90, 160), positive=positive, negative=negative)[2]
+    return [["Wan, 720p, 81 frames, CFG: held by the cache", f"{held / 2**20:.1f} MiB"]]
+
+
+def _framepack() -> list[list[str]]:
+    network, rows = train.framepack(24, 128, 1, 1), []
+    with tempfile.TemporaryDirectory() as folder:
+        save_file(network.bfloat16().state_dict(), Path(folder, "wide.safetensors"))
+        model = _without_blocks(video_kit.load(Path(folder, "wide.safetensors")))
+    model.set_model_compute_dtype(torch.bfloat16)
+    held = []
+
+    def watching(apply_model: Any, call: Any) -> Any:
+        held.append(_held_bytes(_alive(SectionCache)))
+        return apply_model(call["input"], call["timestep"], **call["c"])
+
+    model.set_model_unet_function_wrapper(watching)
+    start = {"samples": torch.randn(1, 16, 1, 76, 80)}
+    for method in ("paper", "tuned"):
+        held.clear()
+        video_kit.sample(model, 1, steps=5, method=method, delta=1e-6, start_latent=start)
+        rows.append([f"FramePack, 640×608, bf16: held by `{method}` at order 1", f"{max(held) / 1e9:.3f} GB"])
+    return rows
+
+
+def _long_videos() -> list[list[str]]:
+    model, rows = video_kit.load(), []
+    for method in ("paper", "tuned"):
+        seconds, memory = {}, {}
+        for sections in (4, 40):
+            run = partial(video_kit.sample, model, sections, steps=10, method=method, delta=0.3)
+            memory[sections] = peak_memory(run) - run().nbytes
+            start = clock()
+            for _ in range(80 // sections):
+                run()
+            seconds[sections] = clock() - start
+        ratios = f"{seconds[40] / seconds[4]:.2f}×, {memory[40] / memory[4]:.2f}×"
+        rows.append([f"Miniature FramePack, `{method}`, 40 sections against 4: time a section, peak memory", ratios])
+    return rows
+
+
+def overhead(remember: Callable[[str, Callable[[], Any]], Any]) -> str:
+    parts = (_flux, _wan, _framepack, _long_videos)
+    return table(["Measure", "Result"], [row for part in parts for row in remember(f"overhead/{part.__name__}", part)])

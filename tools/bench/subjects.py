@@ -1,0 +1,94 @@
+"""What is measured: a model that makes pictures or videos, with its encoders, prompts and seeds."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import comfy.sample
+import torch
+from miniatures import kit, video_kit
+from oricache.nodes.framepack.decoding import decode
+from torch import Tensor
+
+TUNING_SEED, MEASURED_SEED = 10_000, 20_000  # the pack's constants were chosen on seeds below both
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One way to sample."""
+
+    steps: int
+    patch: Callable[[Any], Any] = lambda model: model
+    inputs: dict[str, Any] = field(default_factory=dict)  # for the FramePack sampler
+    sampler: str = "euler"  # for pictures
+    context: Callable[[], AbstractContextManager[Any]] = nullcontext
+
+
+@dataclass(frozen=True)
+class Case:
+    seed: int
+    inputs: dict[str, Any]  # a batch of prompts, or a video's prompt and start picture
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    name: str
+    model: Any
+    vae: Any  # None for a miniature, whose pixels are read at their own size
+    cfg: float
+    negative: Any
+    tuning: Case
+    cases: list[Case]
+
+    def sample(self, plan: Plan, case: Case) -> Tensor:
+        raise NotImplementedError
+
+    def pictures(self, latent: Tensor) -> Tensor:
+        """(count, height, width, 3) floats."""
+        raise NotImplementedError
+
+    def per_unit(self, values: list[float]) -> list[float]:
+        """From a value for each of `pictures` to one for each picture or section reported."""
+        return values
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pictures(Subject):
+    size: int
+
+    def sample(self, plan: Plan, case: Case) -> Tensor:
+        positive = case.inputs["positive"]
+        empty = torch.zeros(len(positive[0][0]), 4, self.size // 8, self.size // 8)
+        latent = comfy.sample.fix_empty_latent_channels(self.model, empty, 8)
+        noise = comfy.sample.prepare_noise(latent, case.seed)
+        torch.manual_seed(case.seed)  # some samplers draw from the global generator
+        arguments = (plan.steps, self.cfg, plan.sampler, "simple", positive, self.negative, latent)
+        return comfy.sample.sample(plan.patch(self.model), noise, *arguments, seed=case.seed, disable_pbar=True)
+
+    def pictures(self, latent: Tensor) -> Tensor:
+        if self.vae is None:
+            return kit.pixels(self.model, latent).movedim(1, -1)
+        return self.vae.decode(latent).flatten(0, -4).float().cpu()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Videos(Subject):
+    mode: str
+    sections: int
+    shift: float
+
+    def sample(self, plan: Plan, case: Case) -> Tensor:
+        sections = min(self.sections, 3) if case is self.tuning else self.sections
+        inputs = {"mode": self.mode, "cfg": self.cfg, "negative": self.negative, "shift": self.shift, "delta": 0.0}
+        inputs |= case.inputs | plan.inputs
+        return video_kit.sample(plan.patch(self.model), sections, case.seed, steps=plan.steps, **inputs)
+
+    def pictures(self, latent: Tensor) -> Tensor:
+        """Without the first frame, which is given."""
+        if self.vae is None:
+            return video_kit.frames(latent).movedim(1, -1)[1:]
+        return decode(self.vae, latent, self.mode, 256)[1:].float().cpu()
+
+    def per_unit(self, values: list[float]) -> list[float]:
+        return torch.tensor(values).view(-1, 9 if self.vae is None else 36).mean(1).tolist()

@@ -8,7 +8,7 @@ from .framepack.decoding import MODE_KEY
 from .framepack.job import Job
 from .framepack.sampling import sample
 from .framepack.sections import FORWARD, INVERTED, MAX_SECONDS
-from .widgets import FRAMEPACK_CATEGORY, forecast_inputs, limit_inputs
+from .widgets import FRAMEPACK_CATEGORY, forecast_inputs, limit_inputs, seed_input
 
 _LATENTS = {"start_latent": "start", "end_latent": "end", "previous_video": "previous"}
 
@@ -47,14 +47,7 @@ class ARCacheFramePackSampler(io.ComfyNode):
                     step=0.1,
                     tooltip="The length to generate, rounded to sections of 1.2 seconds.",
                 ),
-                io.Int.Input(
-                    "seed",
-                    default=0,
-                    min=0,
-                    max=2**64 - 1,
-                    control_after_generate=True,
-                    tooltip="The seed of the noise.",
-                ),
+                seed_input(),
                 io.Int.Input("steps", default=25, min=1, max=200, tooltip="Sampling steps in each section."),
                 io.Float.Input(
                     "guidance",

@@ -2,7 +2,8 @@ from typing import Any
 
 from comfy_api.latest import io
 
-from .caching.settings import SCORES, OriCacheSettings
+from .caching.settings import MAX_TAU, SCORES, OriCacheSettings
+from .host.journal import PATCH_NODE
 from .host.patch import patch_model
 from .widgets import CATEGORY, forecast_inputs, limit_inputs
 
@@ -11,7 +12,7 @@ class OriCachePatchModel(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
-            node_id="OriCachePatchModel",
+            node_id=PATCH_NODE,
             display_name="OriCache Patch Model",
             category=CATEGORY,
             description="Speeds up sampling by skipping model evaluations that can be predicted.",
@@ -23,7 +24,7 @@ class OriCachePatchModel(io.ComfyNode):
                     display_name="τ (higher is faster)",
                     default=OriCacheSettings.tau,
                     min=0.0,
-                    max=20.0,
+                    max=MAX_TAU,
                     step=0.05,
                     tooltip="The skip threshold. 0 is off; 1.5 computes about 13 of 28 steps; higher skips more.",
                 ),

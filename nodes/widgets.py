@@ -1,4 +1,4 @@
-"""Widgets that both caches have."""
+"""Widgets that several nodes have."""
 
 from comfy_api.latest import io
 
@@ -34,6 +34,12 @@ def forecast_inputs() -> list[io.Input]:
             tooltip="tuned stays closest to the uncached result. paper is the published rule, exactly.",
         ),
     ]
+
+
+def seed_input() -> io.Input:
+    return io.Int.Input(
+        "seed", default=0, min=0, max=2**64 - 1, control_after_generate=True, tooltip="The noise's seed."
+    )
 
 
 def limit_inputs() -> list[io.Input]:

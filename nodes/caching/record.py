@@ -94,6 +94,9 @@ class Record:
             return f"{counts}, nothing skipped: {self._why_none_skipped()}"
         return f"{counts}, {len(self.steps) / self.computed:.1f}× less work"
 
+    def summary(self) -> str:
+        return " ".join([f"{self.cache} ({self.settings.method}, {self.model}): {self.headline()}.", *self.notes])
+
     def as_dict(self, first_step: int = 0) -> dict[str, Any]:
         return {
             **{name: getattr(self, name) for name in ("cache", "model", "probe", "status", "sections", "computed")},

@@ -9,6 +9,7 @@ STORAGES = ("model device", "cpu")
 FIRST_SECTIONS = ("cached", "computed")
 WATCHED_TOKENS = ("history", "all", "noisy")
 MAX_ORDER = 4
+MAX_TAU = 20.0
 
 
 def check_range(name: str, value: float, low: float, high: float = math.inf) -> None:

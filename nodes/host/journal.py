@@ -24,12 +24,13 @@ from ..caching.record import Record
 
 EVENT = "oricache.run"
 ROUTE = "/oricache/runs"
+PATCH_NODE = "OriCachePatchModel"  # the host tells two equal ones apart by their ids
 KEPT_SAMPLERS = 256
 
 
 @dataclass
 class _Entry:
-    prompt_id: str
+    execution: tuple[str, str]  # the prompt's id and the sampler's
     runs: list[tuple[str | None, Record]] = field(default_factory=list)  # with the patch node's id
 
 
@@ -50,7 +51,9 @@ def _digest(graph: Any, node_id: str, known: dict[str, str]) -> str:
                 name: [_digest(graph, value[0], known), value[1]] if is_link(value) else value
                 for name, value in node.get("inputs", {}).items()
             }
-            text = json.dumps([node.get("class_type"), node.get("is_changed"), inputs], sort_keys=True, default=repr)
+            kind = node.get("class_type")
+            identity = [kind, node_id if kind == PATCH_NODE else None, node.get("is_changed"), inputs]
+            text = json.dumps(identity, sort_keys=True, default=repr)
             known[node_id] = hashlib.sha256(text.encode()).hexdigest()
     return known[node_id]
 
@@ -58,6 +61,18 @@ def _digest(graph: Any, node_id: str, known: dict[str, str]) -> str:
 def _runs_of(node_id: str, known: dict[str, str]) -> list[tuple[str | None, Record]]:
     entry = _entries.get(_digest(get_progress_state().dynprompt, node_id, known))
     return list(entry.runs) if entry else []
+
+
+def _prompt() -> dict[str, Any]:
+    """Which prompt this is, and which editor tab it came from, if any."""
+    prompt_id = get_progress_state().prompt_id
+    try:
+        queue = _server().prompt_queue
+        running = [item for item in queue.get_current_queue_volatile()[0] if item[1] == prompt_id]
+        item = running[0] if running else queue.get_history(prompt_id)[prompt_id]["prompt"]
+        return {"prompt": prompt_id, "workflow": item[3]["extra_pnginfo"]["workflow"]["id"]}
+    except (AttributeError, LookupError, TypeError):
+        return {"prompt": prompt_id, "workflow": None}
 
 
 def _message(sampler: str, index: int, patch_node: str | None, record: Record, first_step: int = 0) -> dict[str, Any]:
@@ -69,8 +84,8 @@ def _message(sampler: str, index: int, patch_node: str | None, record: Record, f
 def _file(context: Any, patch_node: str | None, record: Record) -> int:
     key = _digest(get_progress_state().dynprompt, context.node_id, {})
     entry = _entries.pop(key, None)
-    if entry is None or entry.prompt_id != context.prompt_id:
-        entry = _Entry(context.prompt_id)
+    if entry is None or entry.execution != (context.prompt_id, context.node_id):
+        entry = _Entry((context.prompt_id, context.node_id))
     entry.runs.append((patch_node, record))
     _entries[key] = entry
     if len(_entries) > KEPT_SAMPLERS:
@@ -86,7 +101,8 @@ def reporting(record: Record, patch_node: str | None = None) -> Iterator[Callabl
 
     def send(first_step: int) -> None:
         if context and server:
-            server.send_sync(EVENT, _message(context.node_id, index, patch_node, record, first_step), server.client_id)
+            run = _message(context.node_id, index, patch_node, record, first_step)
+            server.send_sync(EVENT, {**_prompt(), "runs": [run]}, server.client_id)
 
     try:
         yield lambda: send(len(record.steps) - 1)
@@ -94,8 +110,7 @@ def reporting(record: Record, patch_node: str | None = None) -> Iterator[Callabl
     finally:
         if record.status == "running":
             record.status = "stopped"
-        line = f"{record.cache} ({record.settings.method}, {record.model}): {record.headline()}."
-        logging.info(" ".join([line, *record.notes]))
+        logging.info(record.summary())
         send(0)
 
 
@@ -109,9 +124,8 @@ async def _latest_runs(_: web.Request) -> web.Response:
     """The runs behind the latest prompt's samplers, whether those ran or were served from the cache."""
     known: dict[str, str] = {}
     samplers = sorted(get_progress_state().dynprompt.all_node_ids())
-    return web.json_response(
-        [_message(node, index, *run) for node in samplers for index, run in enumerate(_runs_of(node, known))]
-    )
+    runs = [_message(node, index, *run) for node in samplers for index, run in enumerate(_runs_of(node, known))]
+    return web.json_response({**_prompt(), "runs": runs})
 
 
 def add_route() -> None:

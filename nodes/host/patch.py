@@ -22,8 +22,10 @@ KEY = "oricache"
 _RIVALS = {"easycache": "EasyCache", "lazycache": "LazyCache"}
 
 
-def patch_model(model: Any, settings: OriCacheSettings, node_id: str | None = None) -> Any:
-    """A clone of `model` with these settings, in place of any earlier ones."""
+def patch_model(
+    model: Any, settings: OriCacheSettings, node_id: str | None = None, records: list[Record] | None = None
+) -> Any:
+    """A clone of `model` with these settings, in place of any earlier ones. Each run is appended to `records`."""
     family = family_of(network_of(model.model))
     if settings.method == "paper" and settings.tau and not (family.blocks or family.stateful):
         raise ValueError(
@@ -31,8 +33,17 @@ def patch_model(model: Any, settings: OriCacheSettings, node_id: str | None = No
         )
     patched = model.clone()
     patched.remove_wrappers_with_key(WrappersMP.OUTER_SAMPLE, KEY)
-    patched.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, KEY, _Patch(settings, node_id).sample)
+    patched.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, KEY, _Patch(settings, node_id, records).sample)
     return patched
+
+
+def without_caches(model: Any) -> Any:
+    """A clone with neither this cache nor the host's."""
+    plain = model.clone()
+    for kind in plain.wrappers:
+        for key in (KEY, *_RIVALS):
+            plain.remove_wrappers_with_key(kind, key)
+    return plain
 
 
 def is_patched(model: Any) -> bool:
@@ -43,6 +54,7 @@ def is_patched(model: Any) -> bool:
 class _Patch:
     settings: OriCacheSettings
     node_id: str | None
+    records: list[Record] | None
 
     def sample(
         self, executor: Any, noise: Tensor, latent: Tensor, sampler: Any, sigmas: Tensor, *args: Any, **kwargs: Any
@@ -52,6 +64,8 @@ class _Patch:
         family = family_of(network_of(guider.model_patcher.model))
         trajectory = _trajectory(sigmas.tolist(), guider.model_patcher.get_model_object("model_sampling"))
         record = Record("OriCache", family.name, settings, expected=trajectory.steps)
+        if self.records is not None:
+            self.records.append(record)
         mask = args[0] if args else kwargs.get("denoise_mask")
         method: Method = (
             Paper(settings, record) if settings.method == "paper" else Tuned(settings, trajectory, record, mask)

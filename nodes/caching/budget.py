@@ -14,16 +14,17 @@ from .trajectory import Trajectory
 
 WARM_UP = 3  # steps
 ALWAYS = WARM_UP + 1  # and the last
-EARLY_OFFSET = 0.04  # a step at position p weighs 1 / (p + EARLY_OFFSET) + EVEN_WEIGHT
-EVEN_WEIGHT = 1.0
+EARLY_OFFSET = 0.04  # a step at position p weighs 1 / (p + EARLY_OFFSET), plus its share of the fall in sigma
 SCORE_POWER = 0.25  # the score is curvature squared, and a line's error grows with curvature × gap²
 SCORE_SWAY = 1.5  # the most that the score multiplies or divides a step's weight by
-ROUGH_SAVING = 0.225  # per unit of τ, for samplers that add noise or use CFG++
+SCORES_FOR_LEVEL = 8  # the first few are large, and would delay the steps that matter most
+ROUGH_SAVING = 0.24  # per unit of τ, for samplers that add noise or use CFG++
 
 
-def weight_before(position: float) -> float:
-    """The total weight of the trajectory up to this position."""
-    return math.log1p(position / EARLY_OFFSET) + EVEN_WEIGHT * position
+def weight_before(trajectory: Trajectory, step: float) -> float:
+    """The weight of this run's steps up to this one."""
+    early = math.log((trajectory.position(step) + EARLY_OFFSET) / (trajectory.start + EARLY_OFFSET))
+    return early + (trajectory.end - trajectory.start) * trajectory.fallen(step)
 
 
 def whole_count(tau: float, evaluations: float) -> float:
@@ -38,7 +39,7 @@ def allowance(tau: float, trajectory: Trajectory, per_step: int = 1, rough: bool
     count = whole_count(tau, evaluations / share)
     if share < 1:
         # A part of the way gets the part of the count that its weight earns, and its own fixed steps.
-        weight = (weight_before(trajectory.end) - weight_before(trajectory.start)) / weight_before(1)
+        weight = weight_before(trajectory, trajectory.steps) / weight_before(Trajectory([1, 0]), 1)
         count = count * weight + WARM_UP * (trajectory.start > 0) + (trajectory.end < 1)
     if rough:
         count = max(count, evaluations / (1 + ROUGH_SAVING * tau))
@@ -89,11 +90,13 @@ class Budget:
             self.total = 0.0
 
     def _weight(self, step: float) -> float:
-        return weight_before(self.trajectory.position(step))
+        return weight_before(self.trajectory, step)
 
     def _sway(self, score: float | None) -> float:
         if score is None or score <= 0:
             return 1.0
         self._scores.append(score)
+        if len(self._scores) < SCORES_FOR_LEVEL:
+            return 1.0
         relative = score / statistics.median(self._scores)
         return float(np.clip(relative**SCORE_POWER, 1 / SCORE_SWAY, SCORE_SWAY))

@@ -30,5 +30,10 @@ class Trajectory:
             return float(nearest)
         return float(np.interp(-sigma, -levels, np.arange(len(levels))))
 
+    def fallen(self, step: float) -> float:
+        """The share of this run's fall in sigma that lies before this step."""
+        sigma = np.interp(step, np.arange(len(self.sigmas)), self.sigmas)
+        return float((self.sigmas[0] - sigma) / max(self.sigmas[0] - self.sigmas[-1], 1e-12))
+
     def position(self, step: float) -> float:
         return self.start + (self.end - self.start) * step / self.steps

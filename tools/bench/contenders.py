@@ -13,7 +13,7 @@ from .measuring import Meter, Row
 from .subjects import Case, Plan
 
 SEARCH_STEPS = 8
-CLOSE_ENOUGH = 0.3  # steps; a video's count is a mean over its sections
+CLOSE_ENOUGH = 0.5  # steps; a video's count is a mean over its sections
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from miniatures import kit
 from oricache.nodes.caching import budget as budget_module
 from oricache.nodes.caching import prediction
 from oricache.nodes.caching.sampler_watch import SamplerWatch
+from oricache.nodes.caching.trajectory import Trajectory
 from oricache.nodes.host import calls, probe
 from tqdm import tqdm
 
@@ -72,7 +73,8 @@ ABLATIONS: dict[str, Callable[[], Any]] = {
     "allowance for drift in hindsight": partial(mock.patch.object, prediction, "GIVE", 0.0),
     "trend (plain reuse)": partial(mock.patch.object, prediction, "DAMPING", 0.0),
     "damping": partial(mock.patch.object, prediction, "DAMPING", 1.0),
-    "early weighting": partial(mock.patch.object, budget_module, "EVEN_WEIGHT", 1e6),
+    "early weighting": partial(mock.patch.object, budget_module, "EARLY_OFFSET", 1e6),
+    "weighting by the fall in sigma": partial(mock.patch.object, Trajectory, "fallen", return_value=0.0),
     "OriCache score": partial(mock.patch.object, budget_module, "SCORE_SWAY", 1.0),
     "block probe (the latent instead)": partial(mock.patch.object, calls, "read_probe", _no_probe),
 }

@@ -79,7 +79,7 @@ class Videos(Subject):
     shift: float
 
     def sample(self, plan: Plan, case: Case) -> Tensor:
-        sections = min(self.sections, 3) if case is self.tuning else self.sections
+        sections = min(self.sections, 2) if case is self.tuning else self.sections
         inputs = {"mode": self.mode, "cfg": self.cfg, "negative": self.negative, "shift": self.shift, "delta": 0.0}
         inputs |= case.inputs | plan.inputs
         return video_kit.sample(plan.patch(self.model), sections, case.seed, steps=plan.steps, **inputs)

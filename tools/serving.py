@@ -30,6 +30,7 @@ def copy_pack(custom_nodes: Path) -> None:
 class Server:
     url: str
     base: Path
+    keep: Path
 
     def call(self, path: str, body: Any = None) -> Any:
         data = None if body is None else json.dumps(body).encode()
@@ -61,16 +62,21 @@ class Server:
         return entry["outputs"]
 
     def path_of(self, output: dict[str, str]) -> Path:
-        return self.base / output["type"] / output["subfolder"] / output["filename"]
+        root = self.keep if output["type"] == "output" else self.base
+        return root / output["type"] / output["subfolder"] / output["filename"]
 
 
 @contextmanager
-def serve(base: Path, install: Callable[[Path], None] = copy_pack) -> Iterator[Server]:
-    """`base` must be empty. Nothing of the ComfyUI's own models, nodes or settings is read or changed."""
+def serve(base: Path, install: Callable[[Path], None] = copy_pack, keep: Path | None = None) -> Iterator[Server]:
+    """Works in the empty folder `base`, and saves pictures and workflows in `keep`, if given.
+
+    Nothing of the ComfyUI's own models, nodes or settings is read or changed.
+    """
     import torch
 
-    for folder in ("custom_nodes", "user", "input"):
-        (base / folder).mkdir(parents=True)
+    keep = (keep or base).resolve()
+    for folder in (base / "custom_nodes", base / "input", keep / "user"):
+        folder.mkdir(parents=True, exist_ok=True)
     install(base / "custom_nodes")
     shutil.copytree(MINIATURES, base / "custom_nodes" / MINIATURES_NAME, ignore=shutil.ignore_patterns("weights"))
     shutil.copytree(MINIATURES / "weights", base / "models" / "diffusion_models")
@@ -79,9 +85,10 @@ def serve(base: Path, install: Callable[[Path], None] = copy_pack) -> Iterator[S
         port = free.getsockname()[1]
     command = [sys.executable, str(host_dir() / "main.py"), "--listen", "127.0.0.1", "--port", str(port)]
     command += ["--base-directory", str(base), "--database-url", "sqlite:///:memory:", "--preview-method", "latent2rgb"]
+    command += ["--output-directory", str(keep / "output"), "--user-directory", str(keep / "user")]
     command += ["--disable-api-nodes", "--disable-auto-launch", "--use-pytorch-cross-attention"]
     command += [] if torch.cuda.is_available() or torch.backends.mps.is_available() else ["--cpu"]
-    server, log = Server(f"http://127.0.0.1:{port}", base), base / "server.log"
+    server, log = Server(f"http://127.0.0.1:{port}", base, keep), base / "server.log"
     with log.open("w") as stream, subprocess.Popen(command, stdout=stream, stderr=subprocess.STDOUT) as process:
         try:
             deadline = time.monotonic() + START_SECONDS

@@ -1,0 +1,123 @@
+"""Helpers for tests against the real server and editor."""
+
+import json
+import re
+
+import workflow_files
+from environment import MINIATURES, ROOT
+
+SHIPPED = sorted((ROOT / "workflows").glob("*.json"))
+FROZEN = sorted(path for path in (ROOT / "tests" / "data" / "frozen").glob("*.json") if ".api" not in path.name)
+
+
+def demo_workflow(name="pictures"):
+    return workflow_files.read(MINIATURES / "workflows" / f"{name}.json")
+
+
+def ids_of(prompt, kind):
+    return [key for key, node in prompt.items() if node["class_type"] == kind]
+
+
+def inputs_of(prompt, kind):
+    return prompt[ids_of(prompt, kind)[0]]["inputs"]
+
+
+def reported_runs(outputs, node_id):
+    return json.loads(outputs[node_id]["json"][0])["runs"]
+
+
+def with_miniatures(prompt, name):
+    """A shipped workflow with only its loaders and sizes swapped."""
+    untrained = {"Qwen": "Qwen-Image", "Wan": "Wan 2.1 T2V"}.get(re.split(r"[ -]", name)[1])
+    model = ("MiniatureUntrainedModel", {"kind": untrained})
+    if not untrained:
+        file = "sd35.safetensors" if "SD3" in name else "flux.safetensors"
+        model = ("UNETLoader", {"unet_name": file, "weight_dtype": "default"})
+    latents = "Wan21" if untrained else "HunyuanVideo" if "FramePack" in name else "SD3" if "SD3" in name else "Flux"
+    text, vae = ("MiniatureTextEncoder", {}), ("MiniatureVAE", {"kind": latents})
+    loaders = {
+        "UNETLoader": [model],
+        "CheckpointLoaderSimple": [model, text, vae],
+        "CLIPLoader": [text],
+        "DualCLIPLoader": [text],
+        "VAELoader": [vae],
+        "CLIPVisionLoader": [("MiniatureImageEncoder", {})],
+        "ARCacheFramePackLoader": [
+            ("ARCacheFramePackLoader", {"model_name": "framepack.safetensors", "weight_dtype": "default"})
+        ],
+        "LoadImage": [("LoadImage", {"image": "start.png"})],
+    }
+    sizes = {"width": 64, "height": 64, "length": 9, "resolution": 64, "seconds": 2.4}
+    swapped = {}
+    for key, node in prompt.items():
+        for slot, (kind, inputs) in enumerate(loaders.get(node["class_type"], ())):
+            swapped[f"{key}.{slot}"] = {"class_type": kind, "inputs": dict(inputs)}
+    for key, node in prompt.items():
+        if node["class_type"] not in loaders:
+            inputs = {field: sizes.get(field, value) for field, value in node["inputs"].items()}
+            for field, value in inputs.items():
+                if isinstance(value, list) and "{}.{}".format(*value) in swapped:
+                    inputs[field] = ["{}.{}".format(*value), 0]
+            swapped[key] = node | {"inputs": inputs}
+    return swapped
+
+
+class Editor:
+    def __init__(self, page, server):
+        self.page, self.server, self.errors = page, server, []
+        page.on("pageerror", lambda error: self._note(f"{error} {error.stack}"))
+        page.on("console", lambda line: line.type == "error" and self._note(f"{line.text} {line.location['url']}"))
+        page.goto(server.url)
+        self.ready()
+
+    def _note(self, error):
+        if "oricache" in error.lower():
+            self.errors.append(error)
+
+    def ready(self):
+        self.page.wait_for_function("!!window.app?.extensionManager?.workflow.activeWorkflow", timeout=180_000)
+        self.page.locator("#splash-loader").wait_for(state="hidden", timeout=180_000)
+
+    def js(self, body, argument=None):
+        """Runs `body` with `it` as the argument, and `find(type)` to get a node."""
+        prelude = "const find = (type) => app.rootGraph.nodes.find((node) => node.type === type);"
+        return self.page.evaluate(f"async (it) => {{ {prelude} {body} }}", argument)
+
+    def load(self, workflow):
+        self.js("await app.loadGraphData(it)", workflow)
+
+    def exported(self):
+        """The workflow as it would be saved, and as it would be queued."""
+        both = json.loads(self.js("return JSON.stringify(await app.graphToPrompt())"))
+        prompt = {key: {name: node[name] for name in ("class_type", "inputs")} for key, node in both["output"].items()}
+        return both["workflow"], prompt
+
+    def setting(self, name, value):
+        self.js("await app.extensionManager.setting.set(...it)", [name, value])
+
+    def set_widgets(self, kind, **values):
+        self.js("for (const w of find(it[0]).widgets) if (w.name in it[1]) w.value = it[1][w.name]", [kind, values])
+
+    def look_at(self, kind):
+        self.js(
+            "const [x, y] = find(it).pos; app.canvas.ds.scale = 1; app.canvas.ds.offset = [520 - x, 170 - y];"
+            "app.canvas.setDirty(true, true)",
+            kind,
+        )
+
+    def run(self):
+        """Queues from the editor, and returns the outputs."""
+        with self.page.expect_response(
+            lambda response: response.url.endswith("/api/prompt") and response.request.method == "POST"
+        ) as queued:
+            self.js("await app.queuePrompt(0)")
+        entry = self.server.wait(queued.value.json()["prompt_id"])
+        assert entry["status"]["status_str"] == "success", entry["status"]
+        return entry["outputs"]
+
+    def timelines(self):
+        """Each run on show, as rows of whether a step is drawn as computed."""
+        return self.page.locator(".oricache-run:visible").evaluate_all(
+            """runs => runs.map(run => [...run.querySelectorAll('.oricache-row')].map(
+                row => [...row.querySelectorAll('.oricache-step')].map(step => step.matches('.computed'))))"""
+        )

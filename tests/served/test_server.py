@@ -1,0 +1,118 @@
+"""Workflows and nodes through the real server, with no browser attached."""
+
+import json
+import time
+
+import av
+import pytest
+import workflow_files
+from environment import ROOT
+from PIL import Image
+from served_kit import FROZEN, SHIPPED, demo_workflow, ids_of, inputs_of, reported_runs, with_miniatures
+from serving import PACK_NAME
+
+pytestmark = pytest.mark.xdist_group("server")
+
+
+@pytest.fixture
+def prompt(schemas):
+    small = workflow_files.to_prompt(demo_workflow(), schemas)
+    inputs_of(small, "EmptySD3LatentImage").update(width=64, height=64, batch_size=1)
+    return small
+
+
+def shipped(path, schemas):
+    return with_miniatures(workflow_files.to_prompt(workflow_files.read(path), schemas), path.stem)
+
+
+def ours(schemas):
+    return {name: schema for name, schema in schemas.items() if schema["python_module"].endswith(PACK_NAME)}
+
+
+@pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
+def test_a_shipped_workflow_runs(server, schemas, path):
+    prompt = shipped(path, schemas)
+    outputs = server.run(prompt)
+    (run,) = reported_runs(outputs, ids_of(prompt, "OriCacheReport")[0])
+    assert run["computed"] <= 0.7 * run["evaluations"]
+    saved = server.path_of(outputs[(ids_of(prompt, "SaveImage") or ids_of(prompt, "SaveVideo"))[0]]["images"][0])
+    with av.open(str(saved)) as container:
+        frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    assert len(frames) == (73 if "FramePack" in path.stem else 9 if "Wan" in path.stem else 1)
+    assert frames[-1].std() > 5
+
+
+@pytest.mark.parametrize("path", FROZEN, ids=lambda path: path.stem)
+def test_a_released_workflow_keeps_its_meaning(schemas, path):
+    now = workflow_files.to_prompt(workflow_files.read(path), schemas)
+    then = workflow_files.read(path.with_suffix(".api.json"))
+    for key, node in then.items():
+        if "Cache" in node["class_type"]:
+            assert node["inputs"].items() <= now[key]["inputs"].items()
+
+
+def test_examples_are_listed_with_thumbnails_and_frozen(server):
+    assert sorted(server.call("/workflow_templates")[PACK_NAME]) == sorted(path.stem for path in SHIPPED)
+    assert all(Image.open(path.with_suffix(".jpg")).width >= 400 for path in SHIPPED)
+    assert {path.name for path in SHIPPED} <= {path.name for path in FROZEN}
+
+
+def test_every_node_has_tooltips_aliases_and_a_help_page(schemas):
+    assert len(ours(schemas)) == 8
+    for name, schema in ours(schemas).items():
+        inputs = schema["input"]["required"] | schema["input"].get("optional", {})
+        assert all(options["tooltip"] for _, options in inputs.values())
+        assert all(schema["output_tooltips"]) and schema["search_aliases"]
+        page = (ROOT / "js" / "docs" / f"{name}.md").read_text(encoding="utf-8")
+        assert [field for field in inputs if f"`{field}`" not in page] == []
+
+
+def test_the_report_stays_right_behind_a_cached_sampler(server, prompt):
+    (patch,), (report,) = ids_of(prompt, "OriCachePatchModel"), ids_of(prompt, "OriCacheReport")
+    first = prompt[report]["inputs"]["samples"][0]
+    prompt["second"] = {"class_type": "KSampler", "inputs": prompt[first]["inputs"] | {"steps": 12}}
+    prompt["second report"] = {"class_type": "OriCacheReport", "inputs": {"samples": ["second", 0]}}
+    prompt[patch]["inputs"]["tau"] = 1.7
+    server.run({key: node for key, node in prompt.items() if key != report})
+    prompt["second"]["inputs"]["steps"] = 16
+    entry = server.wait(server.queue(prompt))
+    assert first in dict(entry["status"]["messages"])["execution_cached"]["nodes"]
+    counts = [[run["evaluations"] for run in reported_runs(entry["outputs"], key)] for key in (report, "second report")]
+    assert counts == [[28], [16]]
+    assert "of 28 computed" in entry["outputs"][report]["text"][0]
+    assert Image.open(server.path_of(entry["outputs"][report]["images"][0])).width == 960
+
+
+def test_the_report_on_an_uncached_sampler_says_so(server, prompt):
+    (report,) = ids_of(prompt, "OriCacheReport")
+    prompt[report]["inputs"]["samples"] = [ids_of(prompt, "KSampler")[1], 0]
+    outputs = server.run(prompt)
+    assert reported_runs(outputs, report) == []
+    assert outputs[report]["text"][0].startswith("No cached run")
+
+
+def test_compare_feeds_its_tau_to_the_patch_node_and_can_be_cancelled(server, schemas):
+    prompt = shipped(ROOT / "workflows" / "OriCache Compare.json", schemas)
+    inputs_of(prompt, "OriCacheCompare").update(steps=9000)
+    queued = server.queue(prompt)
+    time.sleep(2)
+    server.call("/interrupt", {})
+    assert server.wait(queued)["status"]["messages"][-1][0] == "execution_interrupted"
+
+    inputs_of(prompt, "OriCacheCompare").update(steps=20, taus="2.5 0.5", min_psnr=1)
+    (run,) = reported_runs(server.run(prompt), ids_of(prompt, "OriCacheReport")[0])
+    assert run["settings"]["tau"] == 2.5
+
+
+def test_bad_settings_fail_with_their_remedy(server, prompt):
+    inputs_of(prompt, "OriCachePatchModel").update(start_percent=0.9, end_percent=0.1)
+    with pytest.raises(RuntimeError, match="Lower start_percent"):
+        server.run(prompt)
+
+
+def test_the_route_gives_the_latest_prompts_runs(server, prompt):
+    outputs = server.run(prompt, {"id": "a tab"})
+    latest = server.call("/oricache/runs")
+    (expected,) = json.loads(outputs[ids_of(prompt, "OriCacheReport")[0]]["json"][0])["runs"]
+    assert latest["workflow"] == "a tab"
+    assert [run["steps"] for run in latest["runs"]] == [expected["steps"]]

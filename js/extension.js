@@ -6,6 +6,7 @@ import { Runs } from "./runs.js";
 import { timeline } from "./timeline.js";
 
 const HEIGHTS = { OriCachePatchModel: 150, ARCacheFramePackSampler: 220 };
+const PRESETS_HEIGHT = 54;
 const runs = new Runs();
 const panels = new WeakMap(); // by node
 
@@ -28,6 +29,7 @@ function showRuns() {
 function addPanel(node) {
   const presets = presetBar(node, PRESETS[node.comfyClass]);
   const body = element("div", "oricache-runs", ...timeline([]));
+  body.style.minHeight = `${HEIGHTS[node.comfyClass] - PRESETS_HEIGHT}px`; // the Vue renderer sizes by content
   const widget = node.addDOMWidget("oricache_panel", "oricache", element("div", "oricache", presets.bar, body), {
     getMinHeight: () => HEIGHTS[node.comfyClass],
     hideOnZoom: false,
@@ -38,6 +40,8 @@ function addPanel(node) {
     show(own) {
       presets.mark();
       body.replaceChildren(...timeline(own));
+      const next = own.some((run) => run.status === "running") && body.querySelector(".waiting");
+      if (next) body.scrollTop = next.closest(".oricache-row").offsetTop - body.clientHeight / 2;
     },
   });
 }

@@ -2,10 +2,9 @@
 
 import importlib
 import logging
+from typing import Any
 
 from comfy_api.latest import ComfyExtension, io
-
-from .host.journal import add_route
 
 _NODES = {
     "patch_model": "OriCachePatchModel",
@@ -19,19 +18,22 @@ _NODES = {
 }
 
 
+def _part(module: str, name: str) -> Any:
+    """Each part is imported by itself, so that a host symbol that has moved costs only those that need it."""
+    try:
+        return getattr(importlib.import_module(f".{module}", __package__), name)
+    except (ImportError, AttributeError) as error:
+        logging.warning(f"OriCache: {name} is unavailable in this ComfyUI ({error}). Update the node pack.")
+        return None
+
+
 class OriCacheExtension(ComfyExtension):
     async def on_load(self) -> None:
-        add_route()
+        if add_route := _part("host.journal", "add_route"):
+            add_route()
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
-        """Imports each node by itself, so that a host symbol that has moved costs only the nodes that need it."""
-        nodes = []
-        for module, name in _NODES.items():
-            try:
-                nodes.append(getattr(importlib.import_module(f".{module}", __package__), name))
-            except (ImportError, AttributeError) as error:
-                logging.warning(f"OriCache: {name} is unavailable in this ComfyUI ({error}). Update the node pack.")
-        return nodes
+        return [node for module, name in _NODES.items() if (node := _part(module, name))]
 
 
 async def comfy_entrypoint() -> OriCacheExtension:

@@ -152,7 +152,8 @@ def test_values_survive_saving_reloading_export_and_a_png(editor, server):
     picture = server.path_of(outputs[ids_of(prompt, "SaveImage")[0]]["images"][0])
     editor.js(
         """const dataTransfer = new DataTransfer();
-        dataTransfer.items.add(new File([Uint8Array.from(atob(it), (c) => c.charCodeAt(0))], 'a.png', {type: 'image/png'}));
+        const bytes = Uint8Array.from(atob(it), (c) => c.charCodeAt(0));
+        dataTransfer.items.add(new File([bytes], 'a.png', {type: 'image/png'}));
         app.canvasEl.dispatchEvent(new DragEvent('drop', {dataTransfer, bubbles: true, cancelable: true}))""",
         base64.b64encode(picture.read_bytes()).decode(),
     )

@@ -1,0 +1,141 @@
+"""How close `tuned` stays, on the trained miniatures and on seeds that nothing was tuned on."""
+
+import csv
+import functools
+import itertools
+from pathlib import Path
+
+import comfy.samplers
+import pytest
+import torch
+from bench import baselines
+from miniatures import kit
+from oricache.nodes.host import families
+
+pytestmark = pytest.mark.newest_only
+
+SEED, BATCH = 500, 6
+
+
+@pytest.fixture(scope="session")
+def fidelity(trained):
+    """The PSNR of a changed model, or of fewer steps, against the uncached run."""
+
+    def sample(model, regime, steps):
+        return kit.sample(model, steps, SEED, BATCH, kit.REGIMES[regime].cfg)
+
+    reference = functools.cache(lambda family, regime, steps: sample(trained(family, regime), regime, steps))
+
+    def measure(family, regime, steps, change=lambda model: model, fewer=None):
+        model = trained(family, regime)
+        return kit.psnr(model, sample(change(model), regime, fewer or steps), reference(family, regime, steps))
+
+    return measure
+
+
+def test_the_flux_miniature_ranks_schedules_as_real_flux_does(trained):
+    model, scores = trained("flux"), {"best": [], "random": []}
+    reference = kit.sample(model, 50, SEED, 2)
+    with (Path(__file__).parents[1] / "data" / "flux_schedules.tsv").open() as table:
+        for row in csv.DictReader(table, delimiter="\t"):
+            reusing = baselines.fixed_steps(model, {int(step) for step in row["computed_steps_of_50"].split(",")})
+            scores[row["group"]].append(kit.psnr(model, kit.sample(reusing, 50, SEED, 2), reference))
+    wins = [best > other for best, other in itertools.product(*scores.values())]
+    assert len(wins) == 16 * 32 and sum(wins) >= 0.95 * len(wins)
+
+
+@pytest.mark.xdist_group("fidelity")
+@pytest.mark.parametrize(("regime", "lead"), [("megapixel", 10), ("native", 2)])
+@pytest.mark.parametrize(("steps", "least", "most"), [(20, 9, 12), (28, 11, 14), (50, 14, 18)])
+def test_defaults_beat_a_plain_run_of_equal_work(fidelity, family, records, regime, lead, steps, least, most):
+    cached = fidelity(family, regime, steps, kit.cached)
+    assert least <= records[0].computed <= most
+    assert cached >= fidelity(family, regime, steps, fewer=records[0].computed) + lead
+
+
+@pytest.mark.xdist_group("fidelity")
+@pytest.mark.parametrize(("regime", "lead"), [("megapixel", 3), ("native", 0)])
+@pytest.mark.parametrize(("tau", "growth", "count"), [(2.12, 0.75, 14), (4, 3, 10)])
+def test_tuned_beats_blended_spectrum(fidelity, family, records, regime, lead, tau, growth, count):
+    tuned = fidelity(family, regime, 50, lambda model: kit.cached(model, tau=tau))
+    assert records[0].computed == count == len(baselines.spectrum_steps(50, growth))
+    assert tuned >= fidelity(family, regime, 50, lambda model: baselines.spectrum(model, 50, growth, 0.5)) + lead
+
+
+@pytest.mark.xdist_group("fidelity")
+def test_the_latent_probe_is_within_2_db_of_the_block_probe(fidelity, family, records, monkeypatch):
+    with_blocks = fidelity(family, "megapixel", 28, kit.cached)
+    monkeypatch.setattr(families, "FAMILIES", {})
+    assert fidelity(family, "megapixel", 28, kit.cached) >= with_blocks - 2
+    assert [record.probe for record in records] == ["first block", "latent"]
+
+
+@pytest.mark.parametrize("regime", kit.REGIMES)
+@pytest.mark.parametrize(("tau", "count"), [(5, 9), (2.5, 13)])
+def test_half_the_work_falls_in_the_first_15_of_50_steps(trained, family, records, regime, tau, count):
+    kit.sample(kit.cached(trained(family, regime), tau=tau), 50, SEED, 1, kit.REGIMES[regime].cfg)
+    assert records[0].computed == count
+    assert sum(step.computed for step in records[0].steps[:15]) >= count / 2
+
+
+def test_img2img_is_weighted_by_its_place_in_the_whole_way(trained, records):
+    model = trained("sd35")
+    start = kit.sample(model, 10, SEED)
+    for denoise in (1.0, 0.4):
+        cached = kit.sample(kit.cached(model), 20, SEED, latent=start, denoise=denoise)
+    assert records[1].computed < records[0].computed
+    assert kit.psnr(model, cached, kit.sample(model, 20, SEED, latent=start, denoise=0.4)) > 40
+
+
+MUST_SAVE = {
+    "euler", "heun", "dpmpp_2m", "res_multistep", "uni_pc", "deis", "euler_ancestral", "dpmpp_2s_ancestral",
+    "dpmpp_2m_sde", "er_sde",
+}  # fmt: skip
+MISSED = pytest.mark.xfail(reason="under 30 dB at CFG 3.5; its uncached picture is noise on flow models too")
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        pytest.param(name, marks=[MISSED] * (name == "dpmpp_2s_ancestral_cfg_pp"))
+        for name in comfy.samplers.SAMPLER_NAMES
+    ],
+)
+def test_every_sampler_saves_work_closely_or_says_why_not(trained, records, sampler):
+    def sample(model):
+        torch.manual_seed(SEED)
+        return kit.sample(model, 28, SEED, 2, sampler=sampler)
+
+    model = trained("sd35")
+    cached, stock = sample(kit.cached(model)), sample(model)
+    (record,) = records
+    if record.computed == len(record.steps):
+        assert sampler not in MUST_SAVE and "cfg_pp" not in sampler
+        assert cached.equal(stock)
+        assert "nothing skipped: the sampler" in record.headline()
+    else:
+        assert len(record.steps) / record.computed >= 1.3
+        assert kit.psnr(model, cached, stock) >= 30
+
+
+def test_a_third_party_sampler_is_judged_by_what_it_does(trained, records):
+    def euler_with_churn(model, x, sigmas, extra_args, churn, **_):
+        generator = torch.Generator().manual_seed(0)
+        for sigma, following in itertools.pairwise(sigmas):
+            denoised = model(x, sigma.expand(len(x)), **extra_args)
+            noise = (x - (1 - sigma) * denoised) / sigma * (1 - churn**2) ** 0.5
+            x = (1 - following) * denoised + following * (noise + churn * torch.randn(x.shape, generator=generator))
+        return x
+
+    model, positive = trained("sd35"), kit.prompts(2)
+    sigmas = comfy.samplers.calculate_sigmas(model.get_model_object("model_sampling"), "simple", 28)
+    noise = torch.randn(2, 16, 16, 16, generator=torch.Generator().manual_seed(SEED))
+    for churn in (0.0, 0.3, 1.0):
+        sampler = comfy.samplers.KSAMPLER(euler_with_churn, {"churn": churn})
+        with torch.inference_mode():
+            cached, stock = (
+                comfy.samplers.sample(one, noise, positive, positive, 1.0, None, sampler, sigmas, {}, 0 * noise)
+                for one in (kit.cached(model), model)
+            )
+        assert kit.psnr(model, cached, stock) >= 30
+    assert [record.computed for record in records] == [13, 21, 28]

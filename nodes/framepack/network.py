@@ -21,7 +21,7 @@ NORM_EPSILON = 1e-6
 
 def _pad_to_cells(video: Tensor, cell: Sequence[int]) -> Tensor:
     frames, height, width = (-size % step for size, step in zip(video.shape[2:], cell, strict=True))
-    return F.pad(video, (0, width, 0, height, 0, frames), mode="replicate")
+    return F.pad(video, (0, width, 0, height, 0, frames), mode="replicate") if frames or height or width else video
 
 
 def _run_double(block: nn.Module, args: dict[str, Any]) -> dict[str, Tensor]:
@@ -101,24 +101,18 @@ class FramePackNetwork(nn.Module):
             if isinstance(module, nn.RMSNorm):
                 module.eps = NORM_EPSILON
 
-    def _rotations(self, frame_indices: Tensor, height: int, width: int, scale: int) -> Tensor:
-        """RoPE for one group. Compressed history averages cos and sin over each cell, not positions."""
-        axes = (frame_indices, *(torch.arange(size // 2, device=frame_indices.device) for size in (height, width)))
-        grid = torch.stack(torch.meshgrid(*axes, indexing="ij"), -1)
-        rotations = self.pe_embedder(grid.view(1, -1, 3).float())
-        if scale == 1:
-            return rotations
-        volume = rotations.reshape(1, *grid.shape[:3], -1).movedim(-1, 1)
-        pooled = F.avg_pool3d(_pad_to_cells(volume, [scale] * 3), scale)
-        return rearrange(pooled, "b (d i j) t h w -> b 1 (t h w) d i j", i=2, j=2)
-
     def _pack(self, groups: list[Tensor], frame_indices: Tensor) -> tuple[Tensor, Tensor]:
+        """The groups' tokens and their RoPE. Compressed history averages cos and sin over each cell, not positions."""
+        across = (torch.arange(size // 2, device=frame_indices.device) for size in groups[-1].shape[3:])
+        grid = torch.stack(torch.meshgrid(frame_indices, *across, indexing="ij"), -1)
+        volume = self.pe_embedder(grid.view(1, -1, 3).float()).reshape(1, *grid.shape[:3], -1).movedim(-1, 1)
+        parts = volume.split([group.shape[2] for group in groups], 2)
         embedders = (*self.clean_x_embedder.values(), self.img_in["proj"])
-        indices = frame_indices.split([group.shape[2] for group in groups])
         tokens, rotations = [], []
-        for group, embed, frames, scale in zip(groups, embedders, indices, COMPRESSION, strict=True):
+        for group, embed, part, scale in zip(groups, embedders, parts, COMPRESSION, strict=True):
             tokens.append(embed(_pad_to_cells(group, (scale, 2 * scale, 2 * scale))).flatten(2).mT)
-            rotations.append(self._rotations(frames, group.shape[3], group.shape[4], scale))
+            pooled = F.avg_pool3d(_pad_to_cells(part, [scale] * 3), scale) if scale > 1 else part
+            rotations.append(rearrange(pooled, "b (d i j) t h w -> b 1 (t h w) d i j", i=2, j=2))
         return torch.cat(tokens, 1), torch.cat(rotations, 2)
 
     def forward(self, x: Tensor, timestep: Tensor, context: Tensor, **inputs: Any) -> Tensor:
@@ -145,7 +139,7 @@ class FramePackNetwork(nn.Module):
         vec = vec + self.guidance_in(sinusoids(guidance.float(), 256, time_factor=1.0).to(x.dtype))
         picture = self.image_projection["down"](F.silu(self.image_projection["up"](image_embeds)))
         txt = torch.cat([picture, self.txt_in(context, timestep, None, transformer_options=options)], 1)
-        unrotated = self.pe_embedder(torch.zeros(1, txt.shape[1], 3, device=x.device))
+        unrotated = torch.eye(2, device=x.device).expand(1, 1, txt.shape[1], *rotations.shape[3:])
 
         args = {"img": img, "txt": txt, "vec": vec, "pe": torch.cat([unrotated, rotations], 2)}
         args |= {"attention_mask": None, "transformer_options": options}

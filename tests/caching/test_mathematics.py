@@ -76,7 +76,7 @@ def corrected(order, residuals, reference, step):
     ],
 )
 def test_residual_correction_by_hand(order, expected):
-    residuals, reference = dict(enumerate([1.0, 2, 4, 7, 11])), {step: 2.0**step for step in range(6)}
+    residuals, reference = dict(enumerate([1.0, 2.0, 4.0, 7.0, 11.0])), {step: 2.0**step for step in range(6)}
     assert corrected(order, residuals, reference, 5) == pytest.approx(expected)
 
 

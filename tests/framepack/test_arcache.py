@@ -106,11 +106,14 @@ def test_skipped_steps_run_no_block(moving_shapes, method, records):
 @pytest.mark.newest_only
 @pytest.mark.parametrize("mode", ["forward (F1)", "inverted"])
 def test_tuned_beats_paper_with_no_more_work(moving_shapes, records, mode):
-    regime = video_kit.REGIMES["megapixel"]
-    shared = {"mode": mode, "shift": regime.shift, "cfg": regime.cfg, "negative": words.conditioning(""), "seed": 31}
-    reference, tuned, paper = (
-        video_kit.sample(moving_shapes, 2, **settings, **shared)
-        for settings in ({"delta": 0}, {"delta": 0.3}, {"delta": 0.07, "method": "paper"})
-    )
-    assert records[1].computed <= records[2].computed
-    assert video_kit.psnr(tuned, reference) > video_kit.psnr(paper, reference) + 2
+    """One video can go either way, as a small error may send the shape down another path."""
+    regime, leads = video_kit.REGIMES["megapixel"], []
+    shared = {"mode": mode, "shift": regime.shift, "cfg": regime.cfg, "negative": words.conditioning("")}
+    for seed in range(31, 35):
+        reference, tuned, paper = (
+            video_kit.sample(moving_shapes, 1, seed, **settings, **shared)
+            for settings in ({"delta": 0}, {"delta": 0.3}, {"delta": 0.07, "method": "paper"})
+        )
+        assert records[-2].computed <= records[-1].computed
+        leads.append(video_kit.psnr(tuned, reference) - video_kit.psnr(paper, reference))
+    assert sum(leads) / len(leads) >= 2

@@ -124,7 +124,7 @@ class ARCacheFramePackSampler(io.ComfyNode):
     @classmethod
     def execute(cls, image_embeds: Any, **inputs: Any) -> io.NodeOutput:
         settings = {field.name: inputs.pop(field.name) for field in fields(ARCacheSettings) if field.name in inputs}
-        latents = {role: (inputs.pop(name, None) or {}).get("samples") for name, role in _LATENTS.items()}
-        job = Job(image_embeds=image_embeds.last_hidden_state, **latents, **inputs)
-        video, _ = sample(job, ARCacheSettings(**settings))
-        return io.NodeOutput({"samples": video, MODE_KEY: job.mode})
+        for name, role in _LATENTS.items():
+            inputs[role] = (inputs.pop(name, None) or {}).get("samples")
+        job = Job(image_embeds=image_embeds.last_hidden_state, **inputs)
+        return io.NodeOutput({"samples": sample(job, ARCacheSettings(**settings)), MODE_KEY: job.mode})

@@ -16,7 +16,8 @@ def _widget_values(node: dict[str, Any], schema: dict[str, Any]) -> dict[str, An
     saved, values = iter(node.get("widgets_values") or ()), {}
     for group, names in schema["input_order"].items():
         for name in names if group != "hidden" else ():
-            kind, options = (*schema["input"][group][name], {})[:2]
+            kind, *details = schema["input"][group][name]
+            options = details[0] if details else {}
             if isinstance(kind, list) or kind in _WIDGETS:
                 values[name] = next(saved, options.get("default"))
                 if options.get("control_after_generate"):

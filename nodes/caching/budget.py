@@ -69,16 +69,13 @@ class Budget:
         evaluations = (self.trajectory.steps - 1) * per_step + 1
         even_share = (self.total + max(self._weight(self.trajectory.steps - 1) - reached, 0)) / max(left, 1)
         self.threshold = max(even_share - (self._weight(step + 1 / per_step) - reached) / 2, 0)
+        reason = None
         if allowed >= evaluations:
             reason = Reason.FEW_STEPS
         elif step < WARM_UP:
             reason = Reason.WARM_UP
-        else:
-            reason = (
-                Reason.DUE
-                if left >= evaluations - self._count or (left > 1.5 and self.total >= self.threshold)
-                else None
-            )
+        elif left >= evaluations - self._count or (left > 1.5 and self.total >= self.threshold):
+            reason = Reason.DUE  # one of those left is kept for the last step
         self._wanted = reason is not None
         return reason
 

@@ -1,6 +1,7 @@
 """Equations 1 to 6 of "OriCache: Orientation-Guided Feature Caching for DiT Acceleration"."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -20,7 +21,8 @@ def change_products(z: Tensor, previous: Tensor, earlier: Tensor) -> Tensor:
     return products
 
 
-def score(squared: float, last_squared: float, inner: float, kind: str = "combined") -> float:
+def score(products: Sequence[float], kind: str = "combined") -> float:
+    squared, last_squared, inner = products
     norm, last_norm = math.sqrt(squared), math.sqrt(last_squared)
     rho = norm / (last_norm + EPSILON)  # (2)
     cosine = inner / (norm * last_norm + EPSILON)  # (3)

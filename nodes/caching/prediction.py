@@ -74,7 +74,7 @@ class PredictionLane:
         """
         latest = self._past.times[0]
         new_share = sum(step.stride * (step.sigma - latest) / (sigma - latest) for step in gap)
-        old_shares = -sum(step.stride * np.array(self._weights(step.sigma)) for step in gap)
+        old_shares = -np.array([step.stride for step in gap]) @ np.array([self._weights(step.sigma) for step in gap])
         old_shares[0] += sum(step.stride for step in gap) - new_share
         missed = self._past.combine(old_shares.tolist(), velocity.device).add_(velocity, alpha=new_share)
         return missed / (1 - GIVE * new_share / sigma)

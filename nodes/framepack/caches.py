@@ -17,7 +17,7 @@ from ..caching.settings import ARCacheSettings
 from ..caching.tensors import fetch
 from ..caching.trajectory import Trajectory
 from ..host.blocks import MEASURING, StackPass
-from ..host.families import family_of, network_of
+from ..host.families import block_keys, network_of
 from ..host.probe import eager
 from .passes import Pass
 from .sections import history_tokens, noisy_tokens
@@ -25,6 +25,8 @@ from .sections import history_tokens, noisy_tokens
 
 class SectionCache(ABC):
     """One decision per step, from the positive pass. Each pass keeps its own past, for one section."""
+
+    _schedule: HistorySchedule | Budget
 
     def __init__(self, settings: ARCacheSettings, sigmas: list[float], record: Record, size: tuple[int, int]) -> None:
         self.settings, self.sigmas, self.record = settings, sigmas, record
@@ -71,11 +73,8 @@ class SectionCache(ABC):
             return 0
         watched = {"history": self.history_tokens, "noisy": self.noisy_tokens}
         token = network_of(model).hidden_size * comfy.model_management.dtype_size(model.get_dtype_inference())
-        return token * watched.get(self.settings.watched_tokens, sum(watched.values())) + passes * self._pass_bytes(
-            token
-        )
-
-    _schedule: HistorySchedule | Budget
+        probe = watched.get(self.settings.watched_tokens, sum(watched.values()))
+        return probe * token + passes * self._pass_bytes(token)
 
     @abstractmethod
     def _pass_bytes(self, token_bytes: int) -> int: ...
@@ -125,10 +124,7 @@ class PaperCache(SectionCache):
         return [(self._replay if skip else self._compute)(step, x, sigma, one) for one in passes]
 
     def _stack(self, one: Pass) -> StackPass:
-        network = network_of(one.model)
-        blocks = family_of(network).blocks
-        assert blocks
-        return StackPass(blocks(network), self.noisy_tokens)
+        return StackPass(block_keys(network_of(one.model)), self.noisy_tokens)
 
     def _replay(self, step: int, x: Tensor, sigma: Tensor, one: Pass) -> Tensor:
         residual = self._residuals[one.index].combine(self._weights(one.index, step), x.device)
@@ -157,16 +153,15 @@ class TunedCache(SectionCache):
         self._gap: list[Skipped] = []
 
     def _pass_bytes(self, token_bytes: int) -> int:
-        return (self.settings.cache_order + 2) * self.noisy_tokens * 64 * 4
+        return (self.settings.cache_order + 2) * self.noisy_tokens * 64 * 4  # 64 float32 values to a token
 
     def _peaks(self) -> list[Tensor]:
         return [peak for lane in self._lanes for peak in lane.peaks]
 
     def _weigh(self, step: int, change: float, peak: float) -> Reason | None:
         obstacles = (lane.obstacle(self.sigmas[step], peak) for lane in self._lanes)
-        return self._schedule.weigh(step, change if math.isfinite(change) else None) or next(
-            filter(None, obstacles), None
-        )
+        reason = self._schedule.weigh(step, change if math.isfinite(change) else None)
+        return reason or next(filter(None, obstacles), None)
 
     def _predict(self, step: int, x: Tensor, sigma: Tensor, passes: list[Pass], skip: bool) -> list[Tensor]:
         level = self.sigmas[step]

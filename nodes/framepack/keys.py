@@ -70,7 +70,7 @@ def lora_keys(config: dict[str, Any], host_keys: dict[str, Any]) -> dict[str, An
     return keys
 
 
-def teach_lora_loader(model_class: type) -> None:
+def teach_lora_loader(model_class: Any) -> None:
     """The host has no extension point for LoRA names, so its key map is wrapped, for this class alone."""
     stock = comfy.lora.model_lora_keys_unet
 

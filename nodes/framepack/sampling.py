@@ -25,8 +25,8 @@ from .sections import FORWARD, WINDOW, Section, forward_sections, inverted_secti
 from .solver import noise_levels, shift_for, unipc
 
 
-def sample(job: Job, settings: ARCacheSettings) -> tuple[Tensor, Record]:
-    """The whole video's latent, unscaled, and what the cache did."""
+def sample(job: Job, settings: ARCacheSettings) -> Tensor:
+    """The whole video's latent, unscaled."""
     prompts = job.prompts()
     height, width = job.start.shape[3:]
     sigmas = noise_levels(job.steps, job.shift or shift_for(noisy_tokens(height, width)))
@@ -61,7 +61,7 @@ def sample(job: Job, settings: ARCacheSettings) -> tuple[Tensor, Record]:
     for part in video[:, :, known:].split(WINDOW, 2):
         part.copy_(scale.process_out(part))
     video[:, :, :known] = opening
-    return video.to(management.intermediate_device()), record
+    return video.to(management.intermediate_device())
 
 
 @contextmanager

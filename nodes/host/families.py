@@ -59,6 +59,12 @@ def network_of(model: Any) -> nn.Module:
     return getattr(model.diffusion_model, "_orig_mod", model.diffusion_model)
 
 
+def block_keys(network: nn.Module) -> list[BlockKey]:
+    """The host's block hooks for this network, in order. Empty where none are known."""
+    blocks = family_of(network).blocks
+    return blocks(network) if blocks else []
+
+
 def family_of(network: nn.Module) -> Family:
     """A network that is not listed, or whose modules have moved, gets a family with no probe and no hooks."""
     unknown = Family(type(network).__name__, None)

@@ -16,7 +16,7 @@ from ..caching.record import Reason, Record, Step
 from ..caching.settings import OriCacheSettings
 from .blocks import MEASURING, StackPass
 from .calls import Call
-from .families import family_of, network_of
+from .families import block_keys, network_of
 from .probe import ProbeUnavailable, eager
 
 MAX_LAMBDA = 100.0  # only a gap in sigma near zero reaches it
@@ -65,7 +65,7 @@ class Paper:
             return Reason.NO_HOOKS
         if not len(readings[0]):
             return Reason.WARM_UP
-        step_score = score(*readings[0].tolist(), self._settings.score)
+        step_score = score(readings[0].tolist(), self._settings.score)
         if not math.isfinite(step_score):
             return Reason.NOT_FINITE
         return Reason.DUE if self._accumulator.due(step_score) else None
@@ -109,8 +109,7 @@ class Paper:
         **inputs: Any,
     ) -> Tensor:
         """The APPLY_MODEL wrapper. The rows of `x` are equal chunks, one per conditioning."""
-        network = network_of(executor.class_obj)
-        blocks = family_of(network).blocks
+        blocks = block_keys(network_of(executor.class_obj))
         chunks = list(zip(options["cond_or_uncond"], options["uuids"], strict=False))
         fault = None if blocks else Reason.NO_HOOKS
         if seen.intersection(chunks) or not _is_whole(call, x, chunks):
@@ -118,10 +117,10 @@ class Paper:
         seen.update(chunks)
         for lane in lanes.values():
             lane.fault = lane.fault or fault
-        if blocks is None or any(lane.fault for lane in lanes.values()):
+        if not blocks or any(lane.fault for lane in lanes.values()):
             return executor(x, t, concat, text, control, options, **inputs)
 
-        stack = StackPass(blocks(network))
+        stack = StackPass(blocks)
         pasts = [lanes[index].histories.get(uuid) for index, uuid in chunks]
         if skip and all(pasts):
             rows = [past.combine(past.weights(sigma, MAX_LAMBDA), x.device) for past in pasts if past]

@@ -54,7 +54,7 @@ def outside_allocation_graph() -> Iterator[None]:
 
 def _end_allocation_graph() -> None:
     """A model that began one did not get to end it."""
-    prefetch = sys.modules.get("comfy.model_prefetch")
+    prefetch: Any = sys.modules.get("comfy.model_prefetch")
     if hasattr(prefetch, "cleanup_malloc_graph") and any(
         graph._comfy_active for graph in prefetch.MALLOC_GRAPHS.values()
     ):

@@ -46,7 +46,7 @@ class Tuned:
 
     def weigh(self, sigma: float, readings: list[np.ndarray]) -> Reason | None:
         products, latent, *guided = readings
-        step_score = score(*products.tolist(), self._settings.score) if len(products) else 0.0
+        step_score = score(products.tolist(), self._settings.score) if len(products) else 0.0
         finite = math.isfinite(step_score)
         concern = self._watch.observe(sigma, latent, guided)
         step = self._trajectory.step_of(sigma)

@@ -19,7 +19,7 @@ CPU = torch.device("cpu")
 
 
 def score_of(z, previous, earlier, kind="combined"):
-    return score(*change_products(z, previous, earlier).tolist(), kind)
+    return score(change_products(z, previous, earlier).tolist(), kind)
 
 
 @pytest.mark.parametrize(("kind", "expected"), [("combined", 5), ("magnitude", 1), ("orientation", 2)])

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from comfy.patcher_extension import WrapperExecutor, WrappersMP, get_all_wrappers
 from comfy_extras.nodes_easycache import EasyCacheNode
-from oricache.nodes.host.families import family_of
+from oricache.nodes.host.families import block_keys, family_of
 from oricache.nodes.host.probe import read_probe
 from torch import Tensor
 
@@ -34,7 +34,7 @@ class _StackCache:
         step = int((options["sample_sigmas"] - sigma[0]).abs().argmin())
         if step != self._step:
             self._step, self._compute = step, self._schedule(step, lambda: read_probe(model, x, sigma, inputs, options))
-        keys = family_of(model.diffusion_model).blocks(model.diffusion_model)
+        keys = block_keys(model.diffusion_model)
         past = self._pasts[tuple(call["cond_or_uncond"])]
         hooks = {key: partial(self._visit, past, key == keys[0], key == keys[-1]) for key in keys}
         return apply_model(x, sigma, transformer_options={**options, "patches_replace": {"dit": hooks}}, **inputs)

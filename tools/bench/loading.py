@@ -91,7 +91,8 @@ def _start_inputs(options: Namespace, vae: Any) -> dict[str, Any]:
     picture = (
         torch.tensor(np.array(ImageOps.exif_transpose(Image.open(options.start_image)).convert("RGB")))[None] / 255
     )
-    picture = buckets.fit(picture, *buckets.bucket_for(*picture.shape[1:3], options.size or buckets.RESOLUTION))
+    height, width = picture.shape[1:3]
+    picture = buckets.fit(picture, *buckets.bucket_for(height, width, options.size or buckets.RESOLUTION))
     vision = comfy.clip_vision.load(str(options.image_encoder)) if options.image_encoder else encoders.ImageEncoder()
     latent = (vae or encoders.VAE("HunyuanVideo")).encode(picture)
     return {"start_latent": {"samples": latent}, "image_embeds": vision.encode_image(picture, crop=False)}

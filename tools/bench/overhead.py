@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from miniatures import kit, train, untrained, video_kit
 from oricache.nodes.framepack.caches import SectionCache
-from oricache.nodes.host.families import family_of
+from oricache.nodes.host.families import block_keys
 from oricache.nodes.host.run import Run
 from safetensors.torch import save_file
 
@@ -49,8 +49,8 @@ def _held_bytes(root: Any) -> int:
 
 
 def _hooked(model: Any, hook: Callable[..., Any]) -> Any:
-    model, network = model.clone(), model.model.diffusion_model
-    for key in family_of(network).blocks(network):
+    model = model.clone()
+    for key in block_keys(model.model.diffusion_model):
         model.set_model_patch_replace(hook, "dit", *key)
     return model
 

@@ -10,6 +10,7 @@ import inprocess
 
 MAX_PROMPT_BYTES = 1 << 20
 STUDIES = ["compare", "ablation", "samplers", "roughness", "overhead"]
+METHODS = ["fewer", "fora", "fixed", "teacache", "easycache", "spectrum", "paper", "tuned"]
 REGIMES = ["megapixel", "native"]
 
 
@@ -63,6 +64,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--out", type=Path, default=environment.ROOT / "output" / "benchmark", help="the folder for the results")
     add("--count", type=positive, help="pictures or videos to measure (default: 48, 12, or every prompt)")
     add("--budget", type=budget, nargs="+", help="computed/steps to compare at, such as 14/50 10/50")
+    add("--method", type=str.lower, choices=METHODS, nargs="+", default=METHODS, help="compare only these")
     add("--mode", choices=["forward (F1)", "inverted"], default="forward (F1)", help="FramePack's sampling order")
     add("--sections", type=positive, default=12, help="the length of each video")
     add("--lpips", type=weights, help="the weights of lpips.LPIPS(net='alex'), as safetensors")

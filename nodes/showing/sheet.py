@@ -58,7 +58,11 @@ def as_sheet(trials: list[Trial], min_psnr: float, notes: list[str]) -> Tensor:
     below = top + size[1] + MARGIN
     canvas = Canvas(page_width, below + size[1] + MARGIN)
     canvas.write(MARGIN, MARGIN, heading)
-    canvas.write(MARGIN, below, wrapped(f"To the right: the difference from the uncached picture, × {GAIN}.", across))
+    canvas.write(
+        MARGIN,
+        below,
+        wrapped(f"To the right: the difference from the uncached picture, magnified {GAIN} times.", across),
+    )
     for index, trial in enumerate(trials):
         x, caption = MARGIN + index * (across + MARGIN), trial.caption(uncached)
         if trial.tau == chosen:

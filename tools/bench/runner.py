@@ -14,21 +14,21 @@ from .overhead import overhead
 from .subjects import Pictures
 
 # Options that choose what to measure, and so may change between a run and its continuation.
-_FREE = {"out", "study", "miniature", "regime", "budget", "prompts"}
+_FREE = {"out", "study", "miniature", "regime", "budget", "method", "prompts"}
 
 
 def _sections(options: Namespace, prompts: list[str], store: Store) -> Iterator[tuple[str, str]]:
     lpips = options.lpips and load_lpips(options.lpips)
     if options.model:
         meter = Meter(loading.from_files(options, prompts), store, lpips)
-        yield meter.subject.name, studies.compare(meter, options.out, options.budget)
+        yield meter.subject.name, studies.compare(meter, options.out, options.budget, options.method)
         return
     for path in options.miniature:
         for regime in options.regime if set(options.study) - {"overhead"} else ():
             meter = Meter(loading.miniature(path, regime, options), store, lpips)
             name = f"Miniature {meter.subject.name}"
             if "compare" in options.study:
-                yield name, studies.compare(meter, options.out, options.budget)
+                yield name, studies.compare(meter, options.out, options.budget, options.method)
             if not isinstance(meter.subject, Pictures):
                 continue
             if "ablation" in options.study:

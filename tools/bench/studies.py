@@ -29,13 +29,19 @@ VIDEO_BUDGETS = [(25, 17), (25, 9)]
 HARD_BUDGETS = [(50, 14), (50, 10)]
 
 
-def compare(meter: Meter, folder: Path, budgets: Budgets | None) -> str:
+def compare(meter: Meter, folder: Path, budgets: Budgets | None, methods: list[str]) -> str:
+    """Only the methods whose names begin with one of `methods`."""
     subject = meter.subject
     video = isinstance(subject, Videos)
     budgets = budgets or (VIDEO_BUDGETS if video else PICTURE_BUDGETS)
     field = contenders.for_videos if video else contenders.for_pictures
     jobs = [(steps, steps, "uncached", [contenders.fixed("", Plan(steps))]) for steps in dict(budgets)]
-    jobs += [(steps, budget, *entry) for steps, budget in budgets for entry in field(steps, budget).items()]
+    jobs += [
+        (steps, budget, method, variants)
+        for steps, budget in budgets
+        for method, variants in field(steps, budget).items()
+        if method.lower().startswith(tuple(methods))
+    ]
     rows = []
     for steps, budget, method, variants in tqdm(jobs, desc=f"{subject.name}: comparison", unit="row"):
         variant = contenders.best(meter, method, variants, steps, budget)

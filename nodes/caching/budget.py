@@ -16,7 +16,7 @@ WARM_UP = 3  # steps
 ALWAYS = WARM_UP + 1  # and the last
 EARLY_OFFSET = 0.04  # a step at position p weighs 1 / (p + EARLY_OFFSET), plus its share of the fall in sigma
 SCORE_POWER = 0.25  # the score is curvature squared, and a line's error grows with curvature × gap²
-SCORE_SWAY = 1.5  # the most that the score multiplies or divides a step's weight by
+SCORE_SWAY = 1.2  # the most that the score multiplies or divides a step's weight by
 SCORES_FOR_LEVEL = 8  # the first few are large, and would delay the steps that matter most
 ROUGH_SAVING = 0.24  # per unit of τ, for samplers that add noise or use CFG++
 

@@ -36,13 +36,13 @@ class History:
         self.peaks = [peak(value), *self.peaks[kept]]
 
     def weights(
-        self, time: float, limit: float, distance: Distance = sigma_distance, damping: float = 1.0
+        self, time: float, limit: float, distance: Distance = sigma_distance, damp: Callable[[float], float] = float
     ) -> list[float]:
         """The forecast for `time`, as one weight per value, with |λ| at most `limit`."""
         latest, *earlier = self.times[: self._settings.cache_order + 1]
         decays = [self._settings.alpha**i for i in range(len(earlier))]
         spread = sum(decay * distance(latest, then) for decay, then in zip(decays, earlier, strict=True))
-        reach = damping * max(-limit, min(limit, distance(time, latest) / spread)) if spread > 0 else 0.0
+        reach = damp(max(-limit, min(limit, distance(time, latest) / spread))) if spread > 0 else 0.0
         weights = [1 + reach * sum(decays), *(-reach * decay for decay in decays)]
         return weights + [0.0] * (len(self.times) - len(weights))
 

@@ -10,10 +10,14 @@ from .forecast import History
 from .record import Reason
 from .settings import CacheSettings
 
-DAMPING = 0.6  # an undamped line overshoots on long gaps
 MAX_LAMBDA = 4.0
 FOLLOW = 0.25  # the share of a sampler's new noise that shows in the model's picture
 GIVE = 0.4  # the share of a small shift of the latent that the model's picture does not follow
+
+
+def damped(reach: float) -> float:
+    """A line is good for a short way, and overshoots on long gaps."""
+    return reach * min(max(1.3 - 0.7 * abs(reach), 0.5), 1.0)
 
 
 @dataclass(frozen=True)
@@ -64,8 +68,13 @@ class PredictionLane:
         self._past.add(sigma, velocity)
         return denoised
 
+    def allow_for(self, shift: Tensor) -> None:
+        """For a solver that corrects the latent itself: the latest velocity now stands for x + `shift`."""
+        latest = self._past.values[0]
+        latest += shift.to(latest.device) * (GIVE / self._past.times[0])
+
     def _weights(self, sigma: float) -> list[float]:
-        return self._past.weights(sigma, MAX_LAMBDA, damping=DAMPING)
+        return self._past.weights(sigma, MAX_LAMBDA, damp=damped)
 
     def _missed(self, sigma: float, velocity: Tensor, gap: Sequence[Skipped]) -> Tensor:
         """How much further x would have moved had the skipped velocities lain on the line to this one.

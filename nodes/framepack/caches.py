@@ -11,7 +11,7 @@ from torch import Tensor
 from ..caching.arcache import MAX_LAMBDA, FirstSection, HistorySchedule, relative_change
 from ..caching.budget import Budget
 from ..caching.forecast import History
-from ..caching.prediction import PredictionLane, Skipped
+from ..caching.prediction import PredictionLane
 from ..caching.record import Reason, Record, Step
 from ..caching.settings import ARCacheSettings
 from ..caching.tensors import fetch
@@ -60,6 +60,13 @@ class SectionCache(ABC):
         )
         self._schedule.settle(reason is not None)
         return self._predict(step, x, sigma, passes, skip=reason is None)
+
+    @property
+    def open_to_revision(self) -> bool:
+        return self.settings.method == "tuned" and not self.record.steps[-1].computed
+
+    def allow_for(self, shift: Tensor) -> None:
+        raise NotImplementedError
 
     def _change(self, z: Tensor) -> Tensor:
         split = self.history_tokens
@@ -150,7 +157,10 @@ class TunedCache(SectionCache):
         tau = 20 * self.settings.delta**1.5  # so that δ saves about what the paper reports for it
         self._schedule = Budget(tau, Trajectory(self.sigmas))
         self._lanes = [PredictionLane(self.settings) for _ in new_prompts]
-        self._gap: list[Skipped] = []
+
+    def allow_for(self, shift: Tensor) -> None:
+        for lane in self._lanes:
+            lane.allow_for(shift)
 
     def _pass_bytes(self, token_bytes: int) -> int:
         return (self.settings.cache_order + 2) * self.noisy_tokens * 64 * 4  # 64 float32 values to a token
@@ -165,15 +175,9 @@ class TunedCache(SectionCache):
 
     def _predict(self, step: int, x: Tensor, sigma: Tensor, passes: list[Pass], skip: bool) -> list[Tensor]:
         level = self.sigmas[step]
-        stride = self.sigmas[step + 1] - level
         if skip:
-            self._gap.append(Skipped(level, stride))
             return [lane.forecast(x, level) for lane in self._lanes]
-        gap, self._gap = self._gap, []
-        return [
-            self._lanes[one.index].learn(x, level, one.denoise(x, sigma, one.options(sigma)), gap, stride)
-            for one in passes
-        ]
+        return [self._lanes[one.index].learn(x, level, one.denoise(x, sigma, one.options(sigma))) for one in passes]
 
 
 def cache_for(settings: ARCacheSettings, sigmas: list[float], record: Record, size: tuple[int, int]) -> SectionCache:

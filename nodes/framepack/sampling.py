@@ -117,7 +117,7 @@ class _SectionSampler:
             self.on_step(denoised, x)
             return denoised
 
-        result = unipc(denoise, noise.to(device), self.sigmas)
+        result = unipc(denoise, noise.to(device), self.sigmas, self.cache)
         if not result.isfinite().all():
             raise FloatingPointError(
                 f"FramePack gave non-finite values at {dtype} precision. Use bf16 or fp32: set weight_dtype "

@@ -1,9 +1,11 @@
 import itertools
+from types import SimpleNamespace
 
 import pytest
 import torch
 from miniatures import kit, video_kit, words
 from oricache.nodes.caching.record import Reason
+from oricache.nodes.framepack import solver
 
 HISTORY_TOKENS, NOISY_TOKENS = 4 + 4 + 32, 144  # at the miniature's size
 
@@ -117,3 +119,24 @@ def test_tuned_beats_paper_with_no_more_work(moving_shapes, records, mode):
         assert records[-2].computed <= records[-1].computed
         leads.append(video_kit.psnr(tuned, reference) - video_kit.psnr(paper, reference))
     assert sum(leads) / len(leads) >= 2
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_hindsight_recovers_the_uncached_path_when_velocity_is_linear_in_sigma(monkeypatch, seed):
+    """Whatever the forecasts were."""
+    monkeypatch.setattr(solver, "GIVE", 0.0)
+    torch.manual_seed(seed)
+    sigmas, (x, level, slope) = solver.noise_levels(12, 3.0), torch.randn(3, 8)
+    skipped = [False, *(torch.rand(10) < 0.6).tolist(), False]
+
+    def run(skips):
+        cache = SimpleNamespace(open_to_revision=False, allow_for=lambda shift: None)
+
+        def denoise(latent, step):
+            cache.open_to_revision = skips[step]
+            return latent - sigmas[step] * (level + slope * sigmas[step] + skips[step] * torch.randn(8))
+
+        return solver.unipc(denoise, x, sigmas, cache)
+
+    assert any(skipped)
+    torch.testing.assert_close(run(skipped), run([False] * 12), atol=1e-4, rtol=0)

@@ -77,8 +77,8 @@ def _no_probe(*_: Any) -> None:
 ABLATIONS: dict[str, Callable[[], Any]] = {
     "hindsight correction": partial(mock.patch.object, SamplerWatch, "_follows_euler", return_value=False),
     "allowance for drift in hindsight": partial(mock.patch.object, prediction, "GIVE", 0.0),
-    "trend (plain reuse)": partial(mock.patch.object, prediction, "DAMPING", 0.0),
-    "damping": partial(mock.patch.object, prediction, "DAMPING", 1.0),
+    "trend (plain reuse)": partial(mock.patch.object, prediction, "damped", lambda _: 0.0),
+    "damping": partial(mock.patch.object, prediction, "damped", float),
     "early weighting": partial(mock.patch.object, budget_module, "EARLY_OFFSET", 1e6),
     "weighting by the fall in sigma": partial(mock.patch.object, Trajectory, "fallen", return_value=0.0),
     "OriCache score": partial(mock.patch.object, budget_module, "SCORE_SWAY", 1.0),

@@ -155,7 +155,8 @@ class TunedCache(SectionCache):
     def begin(self, section: int, new_prompts: list[bool]) -> None:
         super().begin(section, new_prompts)
         tau = 20 * self.settings.delta**1.5  # so that δ saves about what the paper reports for it
-        self._schedule = Budget(tau, Trajectory(self.sigmas))
+        # UniPC's time is ln σ, and it stops at the last evaluation.
+        self._schedule = Budget(tau, Trajectory([math.log(sigma) for sigma in (*self.sigmas[:-1], self.sigmas[-2])]))
         self._lanes = [PredictionLane(self.settings) for _ in new_prompts]
 
     def allow_for(self, shift: Tensor) -> None:

@@ -63,10 +63,11 @@ def test_tuned_beats_blended_spectrum(fidelity, family, records, regime, lead, t
 
 
 @pytest.mark.xdist_group("fidelity")
-def test_the_latent_probe_is_within_2_db_of_the_block_probe(fidelity, family, records, monkeypatch):
-    with_blocks = fidelity(family, "megapixel", 28, kit.cached)
+@pytest.mark.parametrize("regime", kit.REGIMES)
+def test_the_latent_probe_is_within_2_db_of_the_block_probe(fidelity, family, regime, records, monkeypatch):
+    with_blocks = fidelity(family, regime, 28, kit.cached)
     monkeypatch.setattr(families, "FAMILIES", {})
-    assert fidelity(family, "megapixel", 28, kit.cached) >= with_blocks - 2
+    assert fidelity(family, regime, 28, kit.cached) >= with_blocks - 2
     assert [record.probe for record in records] == ["first block", "latent"]
 
 

@@ -82,7 +82,7 @@ ABLATIONS: dict[str, Callable[[], Any]] = {
     "early weighting": partial(mock.patch.object, budget_module, "EARLY_OFFSET", 1e6),
     "weighting by the fall in sigma": partial(mock.patch.object, Trajectory, "fallen", return_value=0.0),
     "OriCache score": partial(mock.patch.object, budget_module, "SCORE_SWAY", 1.0),
-    "block probe (the latent instead)": partial(mock.patch.object, calls, "read_probe", _no_probe),
+    "block probe (as for an unknown model)": partial(mock.patch.object, calls, "read_probe", _no_probe),
 }
 
 

@@ -13,7 +13,7 @@ from comfy.taesd.taesd import TAESD
 from environment import MINIATURES, host_dir
 from miniatures import kit, untrained
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import save_model
 
 pytestmark = pytest.mark.newest_only
 
@@ -34,9 +34,9 @@ def run(out, *arguments):
     return {cells[1]: cells for line in lines if re.match(r"\| \d", line) for cells in [line[2:].split(" | ")]}
 
 
-def saved(network, path, prefix=""):
+def saved(network, path):
     untrained.randomise(network)
-    save_file({prefix + name: weight.half().contiguous() for name, weight in network.state_dict().items()}, path)
+    save_model(network, path)
     return path
 
 

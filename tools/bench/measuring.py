@@ -64,7 +64,7 @@ def load_lpips(path: Path) -> Any:
     import lpips
 
     network = lpips.LPIPS(pretrained=False, pnet_rand=True, verbose=False)
-    network.load_state_dict(safetensors.torch.load_file(path))
+    safetensors.torch.load_model(network, path)
     return network
 
 

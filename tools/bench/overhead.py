@@ -139,14 +139,13 @@ def _framepack() -> list[list[str]]:
 def _long_videos() -> list[list[str]]:
     model, rows = video_kit.load(), []
     for method in ("paper", "tuned"):
-        seconds, memory = {}, {}
-        for sections in (4, 40):
-            run = partial(video_kit.sample, model, sections, steps=10, method=method, delta=0.3)
-            memory[sections] = peak_memory(run) - run().nbytes
+        runs = {n: partial(video_kit.sample, model, n, steps=10, method=method, delta=0.3) for n in (4, 40)}
+        memory = {n: peak_memory(run) - run().nbytes for n, run in runs.items()}
+        seconds = dict.fromkeys(runs, 0.0)
+        for n in ([4] * 5 + [40] + [4] * 5) * 4:  # interleaved, so that the machine's drift falls on both
             start = clock()
-            for _ in range(80 // sections):
-                run()
-            seconds[sections] = clock() - start
+            runs[n]()
+            seconds[n] += clock() - start
         ratios = f"{seconds[40] / seconds[4]:.2f}×, {memory[40] / memory[4]:.2f}×"
         rows.append([f"Miniature FramePack, `{method}`, 40 sections against 4: time a section, peak memory", ratios])
     return rows

@@ -61,13 +61,6 @@ class SectionCache(ABC):
         self._schedule.settle(reason is not None)
         return self._predict(step, x, sigma, passes, skip=reason is None)
 
-    @property
-    def open_to_revision(self) -> bool:
-        return self.settings.method == "tuned" and not self.record.steps[-1].computed
-
-    def allow_for(self, shift: Tensor) -> None:
-        raise NotImplementedError
-
     def _change(self, z: Tensor) -> Tensor:
         split = self.history_tokens
         watched = {"history": z[:, :split], "noisy": z[:, split:], "all": z}[self.settings.watched_tokens]
@@ -158,6 +151,10 @@ class TunedCache(SectionCache):
         # UniPC's time is ln σ, and it stops at the last evaluation.
         self._schedule = Budget(tau, Trajectory([math.log(sigma) for sigma in (*self.sigmas[:-1], self.sigmas[-2])]))
         self._lanes = [PredictionLane(self.settings) for _ in new_prompts]
+
+    @property
+    def open_to_revision(self) -> bool:
+        return not self.record.steps[-1].computed
 
     def allow_for(self, shift: Tensor) -> None:
         for lane in self._lanes:

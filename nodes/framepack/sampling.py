@@ -17,7 +17,7 @@ from ..caching.record import Record
 from ..caching.settings import ARCacheSettings
 from ..host.journal import reporting
 from ..host.patch import is_patched
-from .caches import SectionCache, cache_for
+from .caches import SectionCache, TunedCache, cache_for
 from .job import Job
 from .passes import Pass
 from .prompts import Prompt
@@ -117,7 +117,9 @@ class _SectionSampler:
             self.on_step(denoised, x)
             return denoised
 
-        result = unipc(denoise, noise.to(device), self.sigmas, self.cache)
+        result = unipc(
+            denoise, noise.to(device), self.sigmas, self.cache if isinstance(self.cache, TunedCache) else None
+        )
         if not result.isfinite().all():
             raise FloatingPointError(
                 f"FramePack gave non-finite values at {dtype} precision. Use bf16 or fp32: set weight_dtype "

@@ -84,10 +84,12 @@ class Forecaster(Protocol):
         """The latest computed prediction now stands for a latent moved by `shift`."""
 
 
-def unipc(denoise: Callable[[Tensor, int], Tensor], x: Tensor, sigmas: Sequence[float], cache: Forecaster) -> Tensor:
+def unipc(
+    denoise: Callable[[Tensor, int], Tensor], x: Tensor, sigmas: Sequence[float], cache: Forecaster | None = None
+) -> Tensor:
     """Evaluates `denoise(x, step)` once per step and returns its last prediction, with no step to zero.
 
-    A computed step shows what the forecasts before it should have been, so the solver takes those steps again.
+    A computed step shows what the `cache` should have forecast before it, so the solver takes those steps again.
     """
     state = anchor = _State(sigmas[0], x, denoise(x, 0), [])
     old = (x - state.denoised) / sigmas[0]
@@ -95,11 +97,11 @@ def unipc(denoise: Callable[[Tensor, int], Tensor], x: Tensor, sigmas: Sequence[
     for step, sigma in enumerate(sigmas[1:-1], 1):
         x = state.predict(sigma)
         latest = denoise(x, step)
-        if cache.open_to_revision:
+        if cache and cache.open_to_revision:
             state, gap = state.advance(sigma, latest), [*gap, sigma]
             continue
         new = (x - latest) / sigma
-        if gap:
+        if cache and gap:
             missed = anchor.replay(gap, sigma, old, new).predict(sigma) - x
             shift = missed / (1 - GIVE / sigma * anchor.response(gap, sigma))  # `new` was taken at the displaced x
             new, latest = new + GIVE / sigma * shift, latest + (1 - GIVE) * shift

@@ -50,6 +50,7 @@ def allowance(tau: float, trajectory: Trajectory, per_step: int = 1, rough: bool
 class Budget:
     tau: float
     trajectory: Trajectory
+    trust: float = 1.0  # in the score
     total: float = 0.0
     threshold: float = 0.0
     _spent: float = 0.0
@@ -96,4 +97,5 @@ class Budget:
         if len(self._scores) < SCORES_FOR_LEVEL:
             return 1.0
         relative = score / statistics.median(self._scores)
-        return float(np.clip(relative**SCORE_POWER, 1 / SCORE_SWAY, SCORE_SWAY))
+        most = SCORE_SWAY**self.trust
+        return float(np.clip(relative**SCORE_POWER, 1 / most, most))

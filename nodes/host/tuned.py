@@ -21,6 +21,7 @@ from .probe import ProbeUnavailable
 
 PROBE_SIZE = 1 << 16
 WATCHED_SIZE = 1 << 10
+LATENT_TRUST = 0.5  # between computed steps, the latent's path is partly the cache's own forecast
 
 
 class Tuned:
@@ -50,9 +51,7 @@ class Tuned:
         finite = math.isfinite(step_score)
         concern = self._watch.observe(sigma, latent, guided)
         step = self._trajectory.step_of(sigma)
-        # The latent's path between computed steps is the cache's own forecast, so its score may not sway the schedule.
-        telling = finite and self._record.probe != "latent"
-        reason = self._budget.weigh(step, step_score if telling else None, self.evaluations_per_step, self._watch.rough)
+        reason = self._budget.weigh(step, step_score if finite else None, self.evaluations_per_step, self._watch.rough)
         if self._watch.rough and not concern:
             self._record.note("The sampler adds noise or uses CFG++, so fewer steps are skipped.")
         return concern or (reason if finite else Reason.NOT_FINITE)
@@ -92,7 +91,7 @@ class Tuned:
             try:
                 return next(call.probes(thinned), thinned(latent))
             except ProbeUnavailable as cause:
-                self._record.probe = "latent"
+                self._record.probe, self._budget.trust = "latent", LATENT_TRUST
                 self._record.note(f"The cache watches the latent instead of the first block: {cause}.")
         return thinned(latent)
 

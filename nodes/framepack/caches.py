@@ -43,7 +43,8 @@ class SectionCache(ABC):
             self.record.steps.append(Step(self.sigmas[step], Reason.OFF, section=self._section))
             return [one.denoise(x, sigma, one.options(sigma)) for one in passes]
         peaks = torch.stack([x.new_zeros(()), *self._peaks()]).max()
-        change, peak = (float(value[0]) for value in fetch(self._change(passes[0].probe(x, sigma)), peaks))
+        measured = self._change(passes[0].probe(x, sigma, self._copy_watched))
+        change, peak = (float(value[0]) for value in fetch(measured, peaks))
         reason = self._weigh(step, change, peak)
         if step == len(self.sigmas) - 2:
             reason = Reason.LAST
@@ -61,11 +62,13 @@ class SectionCache(ABC):
         self._schedule.settle(reason is not None)
         return self._predict(step, x, sigma, passes, skip=reason is None)
 
-    def _change(self, z: Tensor) -> Tensor:
+    def _copy_watched(self, z: Tensor) -> Tensor:
         split = self.history_tokens
-        watched = {"history": z[:, :split], "noisy": z[:, split:], "all": z}[self.settings.watched_tokens]
-        before, self._probe = self._probe, watched.to(self.settings.storage_device, copy=True)
-        return z.new_zeros(()) if before is None else relative_change(watched, before)
+        return {"history": z[:, :split], "noisy": z[:, split:], "all": z}[self.settings.watched_tokens].clone()
+
+    def _change(self, watched: Tensor) -> Tensor:
+        before, self._probe = self._probe, watched.to(self.settings.storage_device)
+        return watched.new_zeros(()) if before is None else relative_change(watched, before)
 
     def device_bytes(self, model: Any, passes: int) -> int:
         """The most that the cache holds between steps on the model's device."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..host.probe import read_probe
+from ..host.probe import Copy, read_probe
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,8 @@ class Pass:
     def options(self, sigma: Tensor) -> dict[str, Any]:
         return {**self.model_options["transformer_options"], "sigmas": sigma, "cond_or_uncond": [self.index]}
 
-    def probe(self, x: Tensor, sigma: Tensor) -> Tensor:
-        return read_probe(self.model, x, sigma, self.inputs, self.options(sigma))
+    def probe(self, x: Tensor, sigma: Tensor, copy: Copy) -> Tensor:
+        return read_probe(self.model, x, sigma, self.inputs, self.options(sigma), copy)
 
     def denoise(self, x: Tensor, sigma: Tensor, options: dict[str, Any], **extra: Any) -> Tensor:
         inputs = {**self.inputs, **extra, "transformer_options": options}

@@ -98,11 +98,12 @@ def reporting(record: Record, patch_node: str | None = None) -> Iterator[Callabl
     """Surrounds a run. Yields a function to call after each step."""
     context, server = get_executing_context(), _server()
     index = _file(context, patch_node, record) if context else 0
+    prompt = _prompt() if context and server else None
 
     def send(first_step: int) -> None:
-        if context and server:
+        if context and prompt:
             run = _message(context.node_id, index, patch_node, record, first_step)
-            server.send_sync(EVENT, {**_prompt(), "runs": [run]}, server.client_id)
+            server.send_sync(EVENT, {**prompt, "runs": [run]}, server.client_id)
 
     try:
         yield lambda: send(len(record.steps) - 1)

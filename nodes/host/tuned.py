@@ -89,7 +89,8 @@ class Tuned:
         thinned = partial(subsample, size=PROBE_SIZE)
         if self._record.probe != "latent":
             try:
-                return next(call.probes(thinned), thinned(latent))
+                for probe in call.probes(thinned):
+                    return probe
             except ProbeUnavailable as cause:
                 self._record.probe, self._budget.trust = "latent", LATENT_TRUST
                 self._record.note(f"The cache watches the latent instead of the first block: {cause}.")

@@ -38,6 +38,18 @@ def trained():
     return functools.cache(kit.load)
 
 
+@pytest.fixture(scope="session")
+def pretrained():
+    """The module, once its model is downloaded."""
+    from miniatures import pretrained
+
+    try:
+        pretrained.unet()
+    except pretrained.Unavailable as cause:
+        pytest.skip(str(cause))
+    return pretrained
+
+
 @pytest.fixture(params=["flux", "sd35"])
 def family(request):
     return request.param

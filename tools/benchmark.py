@@ -9,8 +9,10 @@ import environment
 import inprocess
 
 MAX_PROMPT_BYTES = 1 << 20
-STUDIES = ["compare", "ablation", "samplers", "roughness", "overhead"]
-METHODS = ["fewer", "fora", "fixed", "teacache", "easycache", "spectrum", "paper", "tuned"]
+QUICK = ["matrix", "recipes", "audio", "roughness"]
+STUDIES = [*QUICK, "compare", "ablation", "samplers", "overhead"]
+METHODS = ["fewer", "fora", "taylorseer", "spectrum", "speckcast", "pab", "easycache", "teacache", "paper", "tuned"]
+MODELS = ["pretrained", "flux", "sd35", "rough", "framepack"]
 REGIMES = ["megapixel", "native"]
 
 
@@ -28,9 +30,8 @@ def weights(text: str) -> Path:
     return path
 
 
-def miniature(text: str) -> Path:
-    committed = environment.MINIATURES / "weights" / f"{text}.safetensors"
-    return committed if committed.exists() else weights(text)
+def miniature(text: str) -> str:
+    return text if text in MODELS else str(weights(text))
 
 
 def positive(text: str) -> int:
@@ -62,17 +63,19 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--out", type=Path, default=environment.ROOT / "output" / "benchmark", help="the folder for the results")
-    add("--count", type=positive, help="pictures or videos to measure (default: 48, 12, or every prompt)")
+    add("--count", type=positive, help="pictures or videos to measure (default: 4 to 8, or every prompt)")
     add("--budget", type=budget, nargs="+", help="computed/steps to compare at, such as 14/50 10/50")
     add("--method", type=str.lower, choices=METHODS, nargs="+", default=METHODS, help="compare only these")
     add("--mode", choices=["forward (F1)", "inverted"], default="forward (F1)", help="FramePack's sampling order")
-    add("--sections", type=positive, default=12, help="the length of each video")
-    add("--lpips", type=weights, help="the weights of lpips.LPIPS(net='alex'), as safetensors")
+    add("--sections", type=positive, default=4, help="the length of each video")
+    add("--sampler", default="euler", help="as in KSampler, for comparisons")
+    add("--scheduler", default="simple", help="likewise")
+    add("--rival", action="append", default=[], help='an installed cache node, as "NodeId name=value ..."')
+    add("--custom-nodes", type=existing, help="a folder of node packs to look in, besides ComfyUI's own")
     add = parser.add_argument_group("miniatures").add_argument
-    committed = [miniature(name) for name in ("flux", "sd35", "framepack")]
-    add("--miniature", type=miniature, nargs="+", default=committed, help="flux, sd35, framepack, or a file")
+    add("--miniature", type=miniature, nargs="+", default=MODELS, help=f"{', '.join(MODELS)}, or a file")
     add("--regime", choices=REGIMES, nargs="+", default=REGIMES)
-    add("--study", choices=STUDIES, nargs="+", default=STUDIES[:1])
+    add("--study", choices=[*STUDIES, "quick", "all"], nargs="+", default=["compare"])
     add = parser.add_argument_group("your own model").add_argument
     add("--model", type=weights, help="a diffusion model, or a FramePack file or folder")
     add("--prompts", type=existing, help="UTF-8 text with one prompt on each line")
@@ -87,6 +90,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     options = parser.parse_args(arguments)
     if bool(options.model) != bool(options.prompts):
         parser.error("--model and --prompts go together")
+    options.study += QUICK * ("quick" in options.study) + STUDIES * ("all" in options.study)
     return options
 
 

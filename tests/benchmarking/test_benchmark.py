@@ -1,17 +1,21 @@
 import json
 import logging
 import re
+import subprocess
+import sys
 
 import benchmark
 import comfy.ops
-import lpips
+import nodes
+import numpy as np
 import pytest
 import torch
-from bench import baselines, measuring
+from bench import baselines, forecasts, measuring, metrics, recipes, third_party
 from comfy.clip_model import CLIPTextModel
 from comfy.taesd.taesd import TAESD
+from comfy_extras.nodes_model_advanced import ModelSamplingSD3
 from environment import MINIATURES, host_dir
-from miniatures import kit, untrained
+from miniatures import kit, pretrained, untrained
 from PIL import Image
 from safetensors.torch import save_model
 
@@ -41,18 +45,124 @@ def saved(network, path):
 
 
 def test_spectrum_computes_its_published_steps():
-    assert baselines.spectrum_steps(50, 0.75) == [0, 1, 2, 3, 4, 6, 8, 11, 15, 20, 25, 31, 38, 46]
-    assert baselines.spectrum_steps(50, 3) == [0, 1, 2, 3, 4, 6, 11, 19, 30, 44]
+    assert forecasts.growing_steps(50, 0.75) == [0, 1, 2, 3, 4, 6, 8, 11, 15, 20, 25, 31, 38, 46]
+    assert forecasts.growing_steps(50, 3) == [0, 1, 2, 3, 4, 6, 11, 19, 30, 44]
+    assert forecasts.growing_steps(20, 0.75, tail=3) == [0, 1, 2, 3, 4, 6, 8, 11, 15, 17, 18, 19]  # as its packs do
+
+
+def test_taylorseer_by_hand():
+    past = {step: torch.tensor(float(step**2)) for step in (0, 2, 4)}  # differences 2 and 6, and then 2
+    assert [float(forecasts.taylor(order)(past, 7)) for order in (0, 1, 2)] == [16, 16 + 6 * 3, 16 + 6 * 3 + 2 * 9 / 2]
+
+
+def test_speckcast_follows_each_band_on_its_own_clock():
+    """Two cosines of unequal power, each linear in its own sigmoid((log SNR + log power) / 2)."""
+    waves = torch.cos(torch.pi * (torch.arange(16) + 0.5) / 16 * torch.tensor([[0], [15]]))
+    flat, fine = (torch.outer(wave, wave) for wave in waves)
+    ratios = np.geomspace(30, 0.05, 12)
+    in_top_band = sum(np.hypot(i, j) / 16 / 2**0.5 >= 0.5 for i in range(16) for j in range(16))
+
+    def value(step):
+        return flat / (1 + ratios[step] / 16) + fine / (1 + ratios[step] / (8 / in_top_band**0.5))
+
+    forecast = forecasts.SpecKCast(ratios, (flat + fine)[None], slope_life=1e9)
+    torch.testing.assert_close(forecast({step: value(step) for step in (0, 3, 5)}, 8), value(8), atol=0.01, rtol=0)
+
+
+def test_a_rival_that_computes_every_step_changes_nothing(trained):
+    model = trained("flux")
+    for target in baselines.TARGETS:
+        assert kit.sample(baselines.scheduled(model, 4, range(4), target), 4).equal(kit.sample(model, 4))
+        assert not kit.sample(baselines.scheduled(model, 4, [0, 1, 3], target), 4).equal(kit.sample(model, 4))
+
+
+def test_blur_shows_in_lpips_and_in_fine_detail():
+    try:
+        lpips = metrics.load_lpips()
+    except pretrained.Unavailable as cause:
+        pytest.skip(str(cause))
+    sharp = torch.rand(1, 3, 32, 32, generator=torch.Generator().manual_seed(0)) * 0.4 + 0.3
+    blurred = (sharp + torch.nn.functional.avg_pool2d(sharp, 3, 1, 1, count_include_pad=False)) / 2
+    brighter = sharp + (blurred - sharp).square().mean().sqrt()
+    blur, shift, same = (
+        metrics.picture_metrics(one.movedim(1, -1), sharp.movedim(1, -1), lpips) for one in (blurred, brighter, sharp)
+    )
+    assert blur["psnr"] == pytest.approx(shift["psnr"], abs=0.01)
+    assert blur["lpips"][0] > 5 * shift["lpips"][0] > same["lpips"][0] == 0
+    assert blur["detail"][0] < 0.6 and shift["detail"] == pytest.approx([1])
+
+
+def test_the_templates_are_read_whole():
+    listed = {(one.model, one.recipe.sampler): one.recipe for one in recipes.templates()}
+    assert len(listed) == 13 and listed["Wan 2.2", "euler"].split == 0.5
+    assert [len(sigmas) for sigmas in listed["LTX-2", "euler_ancestral"].manual] == [9, 4]
+    assert listed["MiniMax H3, distilled", "res_multistep"].shift == 12
+
+
+def test_the_matrix_shows_fewer_steps_beside_ours(tmp_path):
+    run(tmp_path, "--study", "matrix", "audio", "--miniature", "rough", "--count", 1)
+    page = (tmp_path / "results.md").read_text(encoding="utf-8")
+    cells = re.findall(r"\| rough \| (.*?) \| .*? \| ([\d.]+) / ([\d.]+)", page)
+    assert len(cells) == 5 and all(float(ours) > float(fewer) for _, ours, fewer in cells)
+    assert sum("†" in recipe for recipe, _, _ in cells) == 3 and "MiniMax H3" in page
+
+
+PACK = """
+from bench import baselines
+
+class EveryNth:
+    RETURN_TYPES, FUNCTION = ("MODEL",), "patch"
+
+    @classmethod
+    def INPUT_TYPES(cls):
+        return {"required": {"model": ("MODEL",), "n": ("INT", {"default": 1}), "target": (["residual", "output"],)}}
+
+    def patch(self, model, n, target):
+        return (baselines.scheduled(model, 14, range(0, 14, n), target),)
+
+NODE_CLASS_MAPPINGS = {"EveryNth": EveryNth}
+"""
+
+
+def test_an_installed_cache_node_joins_the_table_at_its_own_work(tmp_path):
+    (tmp_path / "packs").mkdir()
+    (tmp_path / "packs" / "every_nth.py").write_text(PACK)
+
+    def table(rival):
+        arguments = ["--miniature", "sd35", "--regime", "native", "--count", 1, "--budget", "8/14", "--method", "tuned"]
+        command = [sys.executable, benchmark.__file__, "--out", tmp_path / "out", "--custom-nodes", tmp_path / "packs"]
+        done = subprocess.run([*command, *map(str, arguments), "--rival", rival], capture_output=True, text=True)
+        return done.stderr if done.returncode else (tmp_path / "out" / "results.md").read_text(encoding="utf-8")
+
+    assert {"| 7.0 of 14 | EveryNth n=2", "| 7.0 of 14 | tuned"} <= set(
+        re.findall(r"\| [^|]+ \| [^|]+(?= \|)", table("EveryNth n=2"))
+    )
+
+
+@pytest.mark.parametrize(
+    ("rival", "message"),
+    [
+        ("KSampler", "not a cache node"),
+        ("ModelSamplingSD3 shfit=2", "no input shfit. It has model, shift"),
+        ("ModelSamplingSD3 shift=1,5", "must be FLOAT"),
+    ],
+)
+def test_a_mistyped_rival_is_refused(monkeypatch, rival, message):
+    monkeypatch.setitem(nodes.NODE_CLASS_MAPPINGS, "ModelSamplingSD3", ModelSamplingSD3)
+    with pytest.raises(SystemExit, match=message):
+        third_party.rival(rival)
 
 
 def test_miniatures_are_compared_at_equal_work(tmp_path):
     rows = run(tmp_path, "--miniature", "sd35", "--regime", "megapixel", "--count", 1, "--budget", "8/14")
-    assert len(rows) == 10
-    assert {rows[method][0] for method in ("fewer steps", "FORA", "Spectrum", "tuned")} == {"8.0 of 14"}
+    assert len(rows) == 13
+    assert {rows[method][0] for method in ("fewer steps", "FORA", "TaylorSeer", "Spectrum", "SpecKCast")} == {
+        "8.0 of 14"
+    }
     assert all(7 <= float(row[0].split()[0]) <= 10 for method, row in rows.items() if method != "uncached")
     psnr = {method: float(row[2].split()[0]) for method, row in rows.items()}
     assert psnr["uncached"] > psnr["tuned"] > psnr["fewer steps"]
-    assert all(Image.open(tmp_path / f"sd35-megapixel-{kind}.png").width > 300 for kind in ("plot", "sheet"))
+    assert [Image.open(path).width > 300 for path in tmp_path.glob("*.png")] == [True, True]
 
 
 def test_ordinary_model_files_through_the_stock_loaders(tmp_path):
@@ -66,12 +176,10 @@ def test_ordinary_model_files_through_the_stock_loaders(tmp_path):
         "--model": saved(network, tmp_path / "model.safetensors"),
         "--text-encoder": saved(clip, tmp_path / "clip_l.safetensors"),
         "--vae": saved(TAESD(latent_channels=16), tmp_path / "vae.safetensors"),
-        "--lpips": saved(lpips.LPIPS(pretrained=False, pnet_rand=True), tmp_path / "lpips.safetensors"),
         "--prompts": tmp_path / "prompts.txt",
     }
     files["--prompts"].write_text("a harbour at dusk\n")
     rows = run(tmp_path / "out", *sum(files.items(), ()), "--size", 32, *QUICK)
-    assert "LPIPS" in (tmp_path / "out" / "results.md").read_text(encoding="utf-8")
     assert 10 < float(rows["tuned"][2].split()[0]) < 100
 
 
@@ -91,7 +199,7 @@ def test_framepack_files_and_resuming(tmp_path, monkeypatch):
     with pytest.raises(SystemExit, match="same command"):
         run(tmp_path / "out", *arguments)
     rows = run(tmp_path / "out", *arguments)
-    assert runs[12].steps == runs[11].steps and {"TeaCache's way", "paper, order 4", "tuned"} < rows.keys()
+    assert runs[12].steps == runs[11].steps and {"TeaCache's way", "TaylorSeer", "PAB", "tuned"} < rows.keys()
     done = len(runs)
     assert run(tmp_path / "out", *arguments) == rows and len(runs) == done
     with pytest.raises(SystemExit, match="another --cfg"):

@@ -2,21 +2,20 @@
 
 import copy
 
-import comfy.supported_models
 import pytest
 import torch
 from comfy_extras import nodes_flux
 from miniatures import kit, untrained
 from oricache.nodes.host import families
 
-WITHOUT_HOOKS = {"Lumina 2", "Z-Image", "HiDream", "Cosmos Predict2", "Anima", "AuraFlow", "UNet"}
-UNLISTED = {"AuraFlow", "UNet"}
+WITHOUT_HOOKS = {"Lumina 2", "Z-Image", "HiDream", "Cosmos Predict2", "Anima", "AuraFlow", "UNet", "MiniMax H3"}
+UNLISTED = {"AuraFlow", "UNet", "MiniMax H3"}
 STEPS = 12
 
 
 class Subject:
     def __init__(self, name):
-        if not hasattr(comfy.supported_models, untrained.SPECS[name].host_class):
+        if not untrained.is_available(name):
             pytest.skip(f"this ComfyUI has no {name}")
         self.model, self.calls = untrained.build(name), 0
         self.inputs = dict(zip(("latent", "positive", "negative"), untrained.inputs(name), strict=True))

@@ -8,7 +8,7 @@ from pathlib import Path
 import comfy.samplers
 import pytest
 import torch
-from bench import baselines
+from bench import baselines, forecasts
 from miniatures import kit
 from oricache.nodes.host import families
 
@@ -38,7 +38,7 @@ def test_the_flux_miniature_ranks_schedules_as_real_flux_does(trained):
     reference = kit.sample(model, 50, SEED, 2)
     with (Path(__file__).parents[1] / "data" / "flux_schedules.tsv").open() as table:
         for row in csv.DictReader(table, delimiter="\t"):
-            reusing = baselines.fixed_steps(model, {int(step) for step in row["computed_steps_of_50"].split(",")})
+            reusing = baselines.scheduled(model, 50, {int(step) for step in row["computed_steps_of_50"].split(",")})
             scores[row["group"]].append(kit.psnr(model, kit.sample(reusing, 50, SEED, 2), reference))
     wins = [best > other for best, other in itertools.product(*scores.values())]
     assert len(wins) == 16 * 32 and sum(wins) >= 0.95 * len(wins)
@@ -58,8 +58,14 @@ def test_defaults_beat_a_plain_run_of_equal_work(fidelity, family, records, regi
 @pytest.mark.parametrize(("tau", "growth", "count"), [(2.12, 0.75, 14), (4, 3, 10)])
 def test_tuned_beats_blended_spectrum(fidelity, family, records, regime, lead, tau, growth, count):
     tuned = fidelity(family, regime, 50, lambda model: kit.cached(model, tau=tau))
-    assert records[0].computed == count == len(baselines.spectrum_steps(50, growth))
-    assert tuned >= fidelity(family, regime, 50, lambda model: baselines.spectrum(model, 50, growth, 0.5)) + lead
+    computed = forecasts.growing_steps(50, growth)
+    assert records[0].computed == count == len(computed)
+
+    def spectrum(model):
+        forecast = forecasts.spectrum(kit.sigmas(model, "simple", 50)[:-1].tolist(), 0.5)
+        return baselines.scheduled(model, 50, computed, "features", forecast)
+
+    assert tuned >= fidelity(family, regime, 50, spectrum) + lead
 
 
 @pytest.mark.xdist_group("fidelity")

@@ -34,7 +34,7 @@ REGIMES = {"megapixel": Regime(0.4, 3.5), "native": Regime(3.16, 1.0)}
 
 
 def with_shift(model, shift):
-    multiplier = 1000 if type(model.model).__name__ == "SD3" else 1
+    multiplier = getattr(model.model.model_sampling, "multiplier", 1)
     shifted = ModelSamplingSD3().patch(model, shift, multiplier)[0]
     shifted.get_model_object("model_sampling").sigmas.clamp_(max=1)  # rounding past 1 breaks some samplers
     return shifted
@@ -51,6 +51,10 @@ def load(family, regime="megapixel", dtype=torch.float32):
 
 def cached(model, **settings):
     return run_node("oricache.nodes.patch_model.OriCachePatchModel", model, **settings)
+
+
+def sigmas(model, scheduler, steps):
+    return comfy.samplers.calculate_sigmas(model.get_model_object("model_sampling"), scheduler, steps)
 
 
 def prompts(count, first=0):
@@ -85,7 +89,9 @@ def sample(model, steps=28, seed=0, batch=2, cfg=3.5, sampler="euler", scheduler
 
 
 def pixels(model, latent):
-    return codec.to_pixels(model.model.process_latent_in(latent)).clamp(0, 1)
+    """(N, 3, H, W) in [0, 1]. A latent of three channels is the pretrained model's, which works on pixels."""
+    latent = model.model.process_latent_in(latent)
+    return ((latent + 1) / 2 if latent.shape[1] == 3 else codec.to_pixels(latent)).clamp(0, 1)
 
 
 def psnr(model, latent, reference):

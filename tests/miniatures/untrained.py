@@ -82,6 +82,11 @@ _UNET = {
     "num_res_blocks": [1, 1], "channel_mult": [1, 2], "transformer_depth": [1, 1], "transformer_depth_middle": 1,
     "transformer_depth_output": [1] * 4, "use_spatial_transformer": True, "context_dim": WIDTH, "legacy": False,
 }  # fmt: skip
+_H3 = {
+    "image_model": "minimax_h3", "hidden_size": 64, "num_layers": 3, "token_refiner_num_layers": 1,
+    "num_attention_heads": 2, "attention_head_dim": 32, "ffn_hidden_size": 64, "text_dim": WIDTH,
+    "time_embed_hidden_size": 32, "time_embed_dim": 32, "rope_inv_freq_len": 4,
+}  # fmt: skip
 _AURA = {"dim": 32, "n_layers": 3, "n_double_layers": 1, "n_heads": 2, "global_conddim": 32, "cond_seq_dim": WIDTH}
 
 _REFERENCE = {"reference_latents": [(1, 16, 8, 8)]}
@@ -124,6 +129,7 @@ SPECS = {
     "HunyuanVideo 1.5": Spec("HunyuanVideo15", _HUNYUAN_15, "double_blocks", (32, 3, 4, 4)),
     "LTX-Video": Spec("LTXV", _LTX, "transformer_blocks", (128, 3, 4, 4), {"attention_mask": torch.ones(1, 4).long()}),
     "LTX-2": Spec("LTXAV", _LTX_2, "transformer_blocks", ((128, 3, 4, 4), (8, 6, 16)), text_width=2 * WIDTH),
+    "MiniMax H3": Spec("MiniMaxH3", _H3, "blocks", ((24, 3, 8, 8), (32, 2, 12))),
     "HiDream": Spec("HiDream", _HIDREAM, "double_stream_blocks", extras={"conditioning_llama3": (1, 4, 4, WIDTH)}),
     "Cosmos Predict2": Spec("CosmosT2IPredict2", _COSMOS, "blocks", _STILL),
     "Anima": Spec("Anima", _COSMOS, "blocks", _STILL),
@@ -143,6 +149,10 @@ def randomise(network, seed=0):
         weight.data = values.to(weight)
 
 
+def is_available(name):
+    return hasattr(comfy.supported_models, SPECS[name].host_class)
+
+
 def build(name, seed=0, dtype=torch.float32, **changes):
     spec = SPECS[name]
     config = getattr(comfy.supported_models, spec.host_class)(spec.config | changes)
@@ -150,6 +160,8 @@ def build(name, seed=0, dtype=torch.float32, **changes):
     model = config.get_model({})
     if name == "Anima":  # its text adapter has one large size, and runs only on real tokens
         del model.diffusion_model.llm_adapter
+    if name == "MiniMax H3":  # its RoPE frequencies come from the checkpoint
+        model.diffusion_model.rope.inv_freq.copy_(torch.logspace(0, -3, 4))
     randomise(model.diffusion_model, seed)
     return comfy.model_patcher.ModelPatcher(
         model.eval(), comfy.model_management.get_torch_device(), torch.device("cpu")

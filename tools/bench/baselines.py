@@ -1,13 +1,12 @@
-"""The rival caches. Each function returns a model that serves one run."""
+"""The rival caches, as model patches. Each function returns a model that serves one run of `steps` evaluations."""
 
-import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 from unittest import mock
 
-import numpy as np
+import comfy.model_sampling
 import torch
 from comfy.patcher_extension import WrapperExecutor, WrappersMP, get_all_wrappers
 from comfy_extras.nodes_easycache import EasyCacheNode
@@ -15,46 +14,114 @@ from oricache.nodes.host.families import block_keys, family_of
 from oricache.nodes.host.probe import read_probe
 from torch import Tensor
 
+from .forecasts import Forecast, Past, reuse
+
 Args = dict[str, Any]
-Past = dict[int, Tensor]  # by step
 Schedule = Callable[[int, Callable[[], Tensor]], bool]  # whether to compute a step, given a way to read z
 
 
-class _StackCache:
-    """Skips the block stack. With no `forecast` of its output, adds its latest residual."""
+class _Cache:
+    """A model function wrapper that counts evaluations. Each of FramePack's sections starts afresh."""
 
-    def __init__(self, schedule: Schedule, forecast: Callable[[Past, int], Tensor] | None) -> None:
-        self._schedule, self._forecast = schedule, forecast
+    def __init__(self, steps: int, schedule: Schedule, forecast: Forecast = reuse) -> None:
+        self._steps, self._schedule, self._forecast = steps, schedule, forecast
+        self._calls: Counter[tuple[int, ...]] = Counter()
         self._step, self._compute = -1, True
-        self._pasts: dict[tuple[int, ...], Past] = defaultdict(dict)
+        self._pasts: dict[Any, Any] = defaultdict(dict)
 
     def __call__(self, apply_model: Any, call: Args) -> Tensor:
         x, sigma, inputs = call["input"], call["timestep"], dict(call["c"])
-        options, model = inputs.pop("transformer_options"), apply_model.__self__
-        step = int((options["sample_sigmas"] - sigma[0]).abs().argmin())
+        options, model, rows = inputs.pop("transformer_options"), apply_model.__self__, tuple(call["cond_or_uncond"])
+        step, self._calls[rows] = self._calls[rows] % self._steps, self._calls[rows] + 1
         if step != self._step:
             self._step, self._compute = step, self._schedule(step, lambda: read_probe(model, x, sigma, inputs, options))
+        if not step:
+            self._pasts[rows].clear()
+
+        def run(**changes: Any) -> Tensor:
+            return apply_model(x, sigma, transformer_options=options | changes, **inputs)
+
+        return self._evaluate(run, self._pasts[rows], model, x, sigma.view(-1, *[1] * (x.ndim - 1)))
+
+    def _evaluate(self, run: Callable[..., Tensor], past: Past, model: Any, x: Tensor, sigma: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class _OutputCache(_Cache):
+    """Forecasts (x − denoised) / σ: a flow model's velocity, or a noise predictor's noise."""
+
+    def _evaluate(self, run: Callable[..., Tensor], past: Past, model: Any, x: Tensor, sigma: Tensor) -> Tensor:
+        if self._compute:
+            denoised = run()
+            past[self._step] = (x - denoised) / sigma
+            return denoised
+        return x - sigma * self._forecast(past, self._step)
+
+
+class _VelocityCache(_OutputCache):
+    """Gives a noise predictor the flow velocity that the method was made for."""
+
+    def _evaluate(self, run: Callable[..., Tensor], past: Past, model: Any, x: Tensor, sigma: Tensor) -> Tensor:
+        scale = 1 if is_flow(model.model_sampling) else 1 + sigma
+        return super()._evaluate(run, past, model, x / scale, sigma / scale)
+
+
+class _FeatureCache(_Cache):
+    """Skips the block stack, and forecasts its output."""
+
+    keeps_input = False
+
+    def _evaluate(self, run: Callable[..., Tensor], past: Past, model: Any, x: Tensor, sigma: Tensor) -> Tensor:
         keys = block_keys(model.diffusion_model)
-        past = self._pasts[tuple(call["cond_or_uncond"])]
         hooks = {key: partial(self._visit, past, key == keys[0], key == keys[-1]) for key in keys}
-        return apply_model(x, sigma, transformer_options={**options, "patches_replace": {"dit": hooks}}, **inputs)
+        return run(patches_replace={"dit": hooks})
 
     def _visit(self, past: Past, first: bool, last: bool, args: Args, extra: Args) -> Args:
         if first:
-            self._entered = args["img"].clone()
-        compute = self._compute or not past
-        out = extra["original_block"](args) if compute else args
+            self._entered = args["img"] * self.keeps_input
+        out = extra["original_block"](args) if self._compute else args
         if last:
             image = out["img"][:, -self._entered.shape[1] :]
-            if self._forecast and compute:
-                past[self._step] = image.clone()
-            elif self._forecast:
-                image.copy_(self._forecast(past, self._step))
-            elif compute:
-                past[0] = image - self._entered
-            else:
-                image.copy_(self._entered + past[0])
+            if not self._compute:
+                image.copy_(self._entered + self._forecast(past, self._step))
+                return out
+            if self._forecast is reuse:
+                past.clear()
+            past[self._step] = image - self._entered
         return out
+
+
+class _ResidualCache(_FeatureCache):
+    keeps_input = True
+
+
+class _AttentionCache(_Cache):
+    """Pyramid Attention Broadcast (Zhao et al.). Joint attention is its only kind here, so there is one range."""
+
+    def _evaluate(self, run: Callable[..., Tensor], past: Past, model: Any, x: Tensor, sigma: Tensor) -> Tensor:
+        layer = 0
+
+        def attention(stock: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+            nonlocal layer
+            layer += 1
+            if self._compute:
+                past[layer] = stock(*args, **kwargs)
+            return past[layer].clone()
+
+        return run(optimized_attention_override=attention)
+
+
+TARGETS = {
+    "output": _OutputCache,
+    "velocity": _VelocityCache,
+    "features": _FeatureCache,
+    "residual": _ResidualCache,
+    "attention": _AttentionCache,
+}
+
+
+def is_flow(sampling: Any) -> bool:
+    return isinstance(sampling, comfy.model_sampling.CONST)
 
 
 def _wrapped(model: Any, wrapper: Any) -> Any:
@@ -63,14 +130,10 @@ def _wrapped(model: Any, wrapper: Any) -> Any:
     return model
 
 
-def fixed_steps(model: Any, computed: Collection[int], forecast: Any = None) -> Any:
-    return _wrapped(model, _StackCache(lambda step, _: step in computed, forecast))
-
-
-def fora(model: Any, steps: int, count: int, warm_up: int) -> Any:
-    """A fixed interval (Selvaraju et al.), fractional where that is needed to compute `count` steps."""
-    spaced = np.linspace(warm_up - 1, steps - 1, count - warm_up + 1).round()
-    return fixed_steps(model, {*range(warm_up), *spaced})
+def scheduled(
+    model: Any, steps: int, computed: Collection[int], target: str = "residual", forecast: Forecast = reuse
+) -> Any:
+    return _wrapped(model, TARGETS[target](steps, lambda step, _: step in computed, forecast))
 
 
 def teacache(model: Any, steps: int, threshold: float, warm_up: int) -> Any:
@@ -85,41 +148,16 @@ def teacache(model: Any, steps: int, threshold: float, warm_up: int) -> Any:
         total, before = 0.0 if compute else total, z
         return compute
 
-    return _wrapped(model, _StackCache(schedule, None))
-
-
-def spectrum_steps(steps: int, growth: float) -> list[int]:
-    """Five steps, then gaps that start at 2 and grow. The published growths are 0.75 and 3."""
-    computed = list(range(5))
-    while (following := computed[-1] + math.floor(2 + growth * (len(computed) - 5))) < steps:
-        computed.append(following)
-    return computed
-
-
-def spectrum(model: Any, steps: int, growth: float, blend: float) -> Any:
-    """A degree-4 Chebyshev ridge fit to the last block's output, with weight `blend` against a straight line."""
-
-    def forecast(past: Past, step: int) -> Tensor:
-        known = list(past)
-        basis = np.polynomial.chebyshev.chebvander(2 * np.array([*known, step]) / (steps - 1) - 1, 4)
-        seen, wanted = basis[:-1], basis[-1]
-        weights = blend * wanted @ np.linalg.solve(seen.T @ seen + 0.1 * np.eye(5), seen.T)
-        reach = (step - known[-1]) / (known[-1] - known[-2])
-        weights[-2:] += (1 - blend) * np.array([-reach, 1 + reach])
-        return torch.stack([value.float() * weight for weight, value in zip(weights, past.values(), strict=True)]).sum(
-            0
-        )
-
-    return fixed_steps(model, spectrum_steps(steps, growth), forecast)
+    return _wrapped(model, _ResidualCache(steps, schedule))
 
 
 def easycache(model: Any, threshold: float, start: float, end: float) -> Any:
-    """The host's own node, given a copy of the latent (it writes into its input) and a hook that SD3 lacks."""
+    """The host's own node, given a copy of the latent (it writes into its input) and a hook where a model lacks it."""
 
     def wrapper(apply_model: Any, call: Args) -> Tensor:
         network = apply_model.__self__.diffusion_model
         forward = stock = network.forward
-        if family_of(network).name == "SD3":
+        if not hasattr(network, "_forward") or family_of(network).name == "SD3":
             wrappers = get_all_wrappers(WrappersMP.DIFFUSION_MODEL, call["c"]["transformer_options"])
             forward = WrapperExecutor.new_class_executor(stock, network, wrappers).execute
         with mock.patch.object(network, "forward", lambda x, *args, **kwargs: forward(x.clone(), *args, **kwargs)):

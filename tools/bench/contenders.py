@@ -1,17 +1,22 @@
 """The methods compared, and the search for each one's best settings at a given amount of work."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from miniatures import kit
+from oricache.nodes.host.families import block_keys
 
-from . import baselines
+from . import baselines, forecasts
 from .measuring import Meter, Row
-from .subjects import Case, Plan
+from .subjects import Case, Pictures, Plan, Videos
 
+ATTENTION_SHARE = {False: 0.47, True: 0.67}  # of a block's arithmetic in FLUX at 1024², and in FramePack at 640×608
+PAB_RANGE = 6  # the most steps that one attention result serves
 SEARCH_STEPS = 8
 CLOSE_ENOUGH = 0.5  # steps; a video's count is a mean over its sections
 
@@ -32,48 +37,97 @@ def _searched(steps: int, patch: Callable[..., Any], knob: str, first: float, /,
     return Variant(text, lambda value: Plan(steps, partial(patch, **{knob: value}, **settings)), first)
 
 
-def _fora(steps: int, budget: int) -> list[Variant]:
-    return [
-        fixed(f"warm_up {n}", Plan(steps, partial(baselines.fora, steps=steps, count=budget, warm_up=n)))
-        for n in (1, 3, 5)
-        if n < budget
-    ]
+def _scheduled(setting: str, steps: int, sigmas: list[float], **how: Any) -> Variant:
+    return fixed(setting, Plan(steps, partial(baselines.scheduled, steps=len(sigmas), **how)))
 
 
-def for_pictures(steps: int, budget: int) -> dict[str, list[Variant]]:
-    searched = partial(_searched, steps)
-    spectrum = partial(baselines.spectrum, steps=steps)
-    published = [growth for growth in (0.75, 3) if len(baselines.spectrum_steps(steps, growth)) == budget]
-    return {
-        "fewer steps": [fixed("", Plan(budget))],
-        "FORA": _fora(steps, budget),
-        "TeaCache": [
-            searched(partial(baselines.teacache, steps=steps), "threshold", 0.4, warm_up=n) for n in (1, 3, 5)
-        ],
-        "EasyCache": [
-            searched(baselines.easycache, "threshold", 0.4, start=start, end=end)
-            for start, end in ((0.15, 0.95), (0.05, 0.95), (0.1, 1.0))
+def _on_a_schedule(meter: Meter, steps: int, budget: int) -> dict[str, list[Variant]]:
+    """The rivals that need no search. A model with no block hooks has its output forecast."""
+    sigmas, network = meter.sigmas(steps), meter.subject.model.model.diffusion_model
+    total, variant = len(sigmas), partial(_scheduled, steps=steps, sigmas=sigmas)
+    count = round(budget * total / steps)
+    residual, features = ("residual", "features") if block_keys(network) else ("output", "output")
+    even = {n: forecasts.even_steps(total, count, n) for n in (1, 3, 5) if n < count}
+    growing = {
+        (warm_up, tail): forecasts.with_count(
+            partial(forecasts.growing_steps, total, warm_up=warm_up, tail=tail), count
+        )
+        for warm_up, tail in ((5, 3), (5, 1), (5, 0), (3, 1))
+    }
+    rivals = {
+        "FORA": [variant(f"warm_up {n}", computed=computed, target=residual) for n, computed in even.items()],
+        "TaylorSeer": [
+            variant(f"order {order}, warm_up {n}", computed=even[n], target=residual, forecast=forecasts.taylor(order))
+            for order in (1, 2)
+            for n in list(even)[1:]
         ],
         "Spectrum": [
-            searched(spectrum, "growth", first, blend=blend) for blend in (0.5, 1.0) for first in published or [1.0]
+            variant(
+                f"warm_up {warm_up}, tail {tail}, blend {blend}",
+                computed=computed,
+                target=features,
+                forecast=forecasts.spectrum(sigmas, blend),
+            )
+            for (warm_up, tail), computed in growing.items()
+            for blend in (0.5, 0.0)
         ],
-        **{
-            f"paper, {score}": [
+    }
+    if isinstance(meter.subject, Pictures):
+        model = meter.subject.model
+        clean = model.model.process_latent_in(meter.reference(meter.subject.tuning, steps)[0])
+        levels = np.array(sigmas)
+        ratios = levels / (1 - levels).clip(1e-4) if baselines.is_flow(model.model.model_sampling) else levels
+        filters = {life: forecasts.SpecKCast(ratios, clean, life) for life in (0.1, 0.5)}
+        schedules = {
+            f"risk by {name}": forecasts.with_count(partial(filters[0.1].steps, by_power=name == "power"), count)
+            for name in ("count", "power")
+        } | {"growing gaps": growing[3, 1]}
+        rivals["SpecKCast"] = [
+            variant(f"{name}, slope life {life}", computed=computed, target="velocity", forecast=forecast)
+            for name, computed in schedules.items()
+            for life, forecast in filters.items()
+        ]
+    if block_keys(network):
+        rivals["PAB"] = _pab(steps, sigmas, budget, ATTENTION_SHARE[isinstance(meter.subject, Videos)])
+    return rivals
+
+
+def _pab(steps: int, sigmas: list[float], budget: int, share: float) -> list[Variant]:
+    """Credited with attention's share of the work at real size. It often cannot reach the budget even so."""
+    total, variants = len(sigmas), []
+    for warm_up in (1, 3):
+        fewest = warm_up + math.ceil((total - warm_up) / PAB_RANGE)
+        count = max(round(total * (budget / steps - 1 + share) / share), fewest)
+        computed = forecasts.even_steps(total, count, warm_up)
+        plan = _scheduled("", steps=steps, sigmas=sigmas, computed=computed, target="attention").plan(0)
+        variants.append(fixed(f"warm_up {warm_up}", replace(plan, work=steps * (1 - share + share * count / total))))
+    return variants
+
+
+def for_pictures(meter: Meter, steps: int, budget: int) -> dict[str, list[Variant]]:
+    searched = partial(_searched, steps)
+    field = {"fewer steps": [fixed("", Plan(budget))], **_on_a_schedule(meter, steps, budget)}
+    field["EasyCache"] = [
+        searched(baselines.easycache, "threshold", 0.4, start=start, end=end)
+        for start, end in ((0.15, 0.95), (0.05, 1.0))
+    ]
+    if block_keys(meter.subject.model.model.diffusion_model):
+        teacache = partial(baselines.teacache, steps=len(meter.sigmas(steps)))
+        field["TeaCache"] = [searched(teacache, "threshold", 0.4, warm_up=n) for n in (1, 3, 5)]
+        for score in ("combined", "magnitude", "orientation"):
+            field[f"paper, {score}"] = [
                 searched(kit.cached, "tau", 1.0, method="paper", score=score, cache_order=order) for order in (0, 1)
             ]
-            for score in ("combined", "magnitude", "orientation")
-        },
-        "tuned": [searched(kit.cached, "tau", 1.5)],
-    }
+    return field | {"tuned": [searched(kit.cached, "tau", 1.5)]}
 
 
-def for_videos(steps: int, budget: int) -> dict[str, list[Variant]]:
+def for_videos(meter: Meter, steps: int, budget: int) -> dict[str, list[Variant]]:
     def arcache(**settings: Any) -> list[Variant]:
         return [Variant("delta {:.3g}", lambda delta: Plan(steps, inputs={"delta": delta, **settings}), 0.1)]
 
     return {
         "fewer steps": [fixed("", Plan(budget))],
-        "fixed interval": _fora(steps, budget)[:1],
+        **_on_a_schedule(meter, steps, budget),
         "TeaCache's way": arcache(method="paper", watched_tokens="all", cache_order=0),
         **{f"paper, order {order}": arcache(method="paper", cache_order=order) for order in (0, 1, 2, 4)},
         "tuned": arcache(),
@@ -82,6 +136,8 @@ def for_videos(steps: int, budget: int) -> dict[str, list[Variant]]:
 
 def best(meter: Meter, method: str, variants: list[Variant], steps: int, budget: int) -> Variant:
     """Judged on a case that is not measured. A variant that meets the budget beats any that cannot."""
+    if len(variants) == 1 and not variants[0].knob:
+        return variants[0]
     found = []
     for variant in variants:
         knob, result = _search(meter, method, variant, meter.subject.tuning, steps, budget)
@@ -93,7 +149,7 @@ def best(meter: Meter, method: str, variants: list[Variant], steps: int, budget:
 def at_equal_work(meter: Meter, method: str, variant: Variant, steps: int, budget: int) -> Row:
     """A threshold gives each case another count, so it is set again for each, by the count alone."""
     results = [_search(meter, method, variant, case, steps, budget)[1] for case in meter.subject.cases]
-    memory = meter.memory(f"{steps}/{budget}/{method}", variant.plan(variant.knob))
+    memory = meter.memory(f"{steps}/{budget}/{method}", variant.plan(variant.knob)) if meter.subject.vae else 0
     return Row(method, steps, budget, results, variant.setting.format(variant.knob), memory)
 
 

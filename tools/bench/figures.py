@@ -10,7 +10,9 @@ from torch import Tensor
 
 from .measuring import Row
 
-MARKERS = "osv^D<>Px*"
+MARKERS = "osv^D<>Px*hdp+1234"
+DIGITS = {"psnr": 1, "ssim": 4, "lpips": 5, "detail": 3}
+NAMES = {"psnr": "PSNR", "ssim": "SSIM", "lpips": "LPIPS", "detail": "Detail kept"}
 DIFFERENCE_GAIN = 8
 
 
@@ -20,15 +22,15 @@ def table(heading: Sequence[str], body: Sequence[Sequence[str]]) -> str:
 
 def comparison_table(rows: list[Row], lengths: Sequence[int | None]) -> str:
     """`lengths` are the numbers of sections to report for videos, and [None] for pictures."""
-    digits = {name: n for name, n in {"psnr": 1, "ssim": 4, "lpips": 3}.items() if name in rows[0].results[0]}
+    digits = {name: n for name, n in DIGITS.items() if name in rows[0].results[0]}
     columns = [(metric, first) for first in lengths for metric in digits]
     body = []
     for row in rows:
         spreads = [(row.values(metric, first), digits[metric]) for metric, first in columns]
         cells = [f"{fmean(values):.{n}f} ± {pstdev(values):.{n}f}" for values, n in spreads]
-        cost = [f"{row.mean('seconds'):.2f}", f"{row.memory / 2**20:.1f}"]
+        cost = [f"{row.mean('seconds'):.2f}", f"{row.memory / 2**20:.1f}" if row.memory else ""]
         body.append([f"{row.mean('computed'):.1f} of {row.steps}", row.method, *cells, *cost, row.setting])
-    names = [metric.upper() + (f", {first} sections" if first else "") for metric, first in columns]
+    names = [NAMES[metric] + (f", {first} sections" if first else "") for metric, first in columns]
     return table(["Computed", "Method", *names, "Seconds a run", "Peak MiB", "Settings"], body)
 
 
@@ -45,7 +47,8 @@ def plot_fidelity(rows: list[Row], title: str, path: Path) -> None:
             for row in rows
             if (row.method, row.steps) == (method, steps)
         )
-        axes.plot(*zip(*points, strict=True), marker=marker, label=method)
+        if points:
+            axes.plot(*zip(*points, strict=True), marker=marker, label=method)
     axes.set(title=title, xlabel=f"computed steps of {steps}", ylabel="PSNR against the uncached picture (dB)")
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right center")
@@ -57,9 +60,9 @@ def plot_sections(rows: list[Row], title: str, path: Path) -> None:
     figure = Figure(figsize=(2 + 4 * len(budgets), 4.2), layout="constrained")
     for axes, budget in zip(figure.subplots(1, len(budgets), squeeze=False)[0], budgets, strict=True):
         for method, marker in _methods(rows):
-            row = next(row for row in rows if (row.method, row.steps, row.budget) == (method, *budget))
-            psnr = np.mean([result["psnr"] for result in row.results], 0)
-            axes.plot(range(1, len(psnr) + 1), psnr, marker=marker, label=method)
+            for row in (row for row in rows if (row.method, row.steps, row.budget) == (method, *budget)):
+                psnr = np.mean([result["psnr"] for result in row.results], 0)
+                axes.plot(range(1, len(psnr) + 1), psnr, marker=marker, label=method)
         axes.set(title=f"{title}, {budget[1]} of {budget[0]} steps", xlabel="section", ylabel="PSNR (dB)")
         axes.grid(alpha=0.3)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center")

@@ -1,5 +1,6 @@
 """Builds subjects from the miniatures, or from the user's own files."""
 
+import functools
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -10,33 +11,57 @@ import comfy.sd
 import comfy.utils
 import numpy as np
 import torch
-from miniatures import encoders, kit, video_kit, words
+from miniatures import encoders, kit, pretrained, rough, video_kit, words
 from oricache.nodes.framepack import buckets, files
 from PIL import Image, ImageOps
 
+from .recipes import Recipe
 from .subjects import MEASURED_SEED, TUNING_SEED, Case, Pictures, Subject, Videos
 
 BATCH = 8  # of miniature pictures
 LARGEST_MINIATURE = 50e6  # bytes
 
 
-def miniature(path: Path, regime: str, options: Namespace, dtype: torch.dtype = torch.float32) -> Subject:
-    shared: dict[str, Any] = {"name": f"{path.stem}-{regime}", "vae": None, "negative": words.conditioning("")}
-    if is_framepack(path):
-        cases = [Case(seed, video_kit.scene(seed)) for seed in _seeds(options.count or 12)]
-        return Videos(
-            model=video_kit.load(path), tuning=cases[0], cases=cases[1:], mode=options.mode, sections=options.sections,
-            shift=video_kit.REGIMES[regime].shift, cfg=video_kit.REGIMES[regime].cfg, **shared,
-        )  # fmt: skip
-    count = options.count or 48
-    cases = [
-        Case(MEASURED_SEED + first, {"positive": kit.prompts(min(BATCH, count - first), first)})
-        for first in range(0, count, BATCH)
-    ]
-    tuning = Case(TUNING_SEED, {"positive": kit.prompts(min(4, count), 50)})
+@functools.cache
+def _model(name: str, dtype: torch.dtype) -> Any:
+    if name.startswith("noise-"):
+        return pretrained.noise_model(float(name.removeprefix("noise-")))
+    if name in ("flow", "rough"):
+        return pretrained.flow_model() if name == "flow" else rough.load()
+    return kit.load(Path(name) if Path(name).suffix else name, dtype=dtype)
+
+
+def pictures(name: str, recipe: Recipe, count: int | None, dtype: torch.dtype = torch.float32) -> Pictures:
+    """`name` is a miniature or its file, `rough`, or the pretrained model as `flow` or as `noise-` and a sigma."""
+    model, real = _model(name, dtype), is_pretrained(name)
+    count = count or (4 if real else BATCH)
+
+    def case(seed: int, size: int, first: int) -> Case:
+        return Case(seed, {"positive": [[torch.zeros(size, 1, 1), {}]] if real else kit.prompts(size, first)})
+
     return Pictures(
-        model=kit.load(path, regime, dtype), tuning=tuning, cases=cases, size=128, cfg=kit.REGIMES[regime].cfg, **shared
+        name=f"{Path(name).stem if name.endswith('safetensors') else name}, {recipe}",
+        model=kit.with_shift(model, recipe.shift) if recipe.shift else model,
+        vae=None,
+        recipe=recipe,
+        negative=pretrained.PROMPT if real else words.conditioning(""),
+        tuning=case(TUNING_SEED, min(2 if real else 4, count), 50),
+        cases=[case(MEASURED_SEED + first, min(BATCH, count - first), first) for first in range(0, count, BATCH)],
+        size=32 if real else 128,
     )
+
+
+def is_pretrained(name: str) -> bool:
+    return name == "flow" or name.startswith("noise-")
+
+
+def videos(path: Path, regime: str, options: Namespace) -> Videos:
+    tuning, *cases = (Case(seed, video_kit.scene(seed)) for seed in _seeds(options.count or 4))
+    recipe = Recipe("UniPC", options.mode, shift=video_kit.REGIMES[regime].shift, cfg=video_kit.REGIMES[regime].cfg)
+    return Videos(
+        name=f"{path.stem}, {recipe}", model=video_kit.load(path), vae=None, recipe=recipe, tuning=tuning, cases=cases,
+        negative=words.conditioning(""), mode=options.mode, sections=options.sections,
+    )  # fmt: skip
 
 
 def from_files(options: Namespace, prompts: list[str]) -> Subject:
@@ -61,10 +86,11 @@ def from_files(options: Namespace, prompts: list[str]) -> Subject:
         Case(seed, {"positive": encoded(text), **start})
         for seed, text in zip(_seeds(len(texts) - 1), texts, strict=True)
     )
-    shared: dict[str, Any] = {"name": options.model.stem, "model": model, "vae": vae, "cfg": options.cfg}
+    shared: dict[str, Any] = {"name": options.model.stem, "model": model, "vae": vae}
+    shared["recipe"] = Recipe(options.sampler, options.scheduler, shift=options.shift, cfg=options.cfg)
     shared |= {"negative": encoded(""), "tuning": tuning, "cases": cases}
     if video:
-        return Videos(mode=options.mode, sections=options.sections, shift=options.shift, **shared)
+        return Videos(mode=options.mode, sections=options.sections, **shared)
     return Pictures(size=options.size or 1024, **shared)
 
 

@@ -4,9 +4,12 @@ import functools
 import itertools
 import json
 import math
+import re
 import sqlite3
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -14,13 +17,13 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from oricache.nodes.host.families import family_of
-from skimage.metrics import peak_signal_noise_ratio, structural_similarity
-from torch import Tensor
+from torch import Tensor, nn
 
-from .subjects import Case, Plan, Subject
+from .metrics import picture_metrics
+from .subjects import Case, Plan, Subject, Videos
 
-IDENTICAL = 100.0  # dB
+BLOCK = r"blocks\.|layers\."
+NEGLIGIBLE = r"_mod\.|modulation|adaln|txt_in|refiner|context_block"  # at real size, though not in a miniature
 SHOWN = 6  # pictures on the contact sheet
 
 
@@ -60,12 +63,20 @@ def peak_memory(work: Callable[[], Any]) -> int:
     return max(itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
 
 
-def load_lpips(path: Path) -> Any:
-    import lpips
+@contextmanager
+def counting(network: nn.Module) -> Iterator[list[int]]:
+    """Yields the multiplications of each linear layer that runs in the network's blocks, whoever skips the others."""
+    counts: list[int] = []
 
-    network = lpips.LPIPS(pretrained=False, pnet_rand=True, verbose=False)
-    safetensors.torch.load_model(network, path)
-    return network
+    def count(layer: Any, _: Any, out: Tensor) -> None:
+        counts.append(out.numel() * layer.in_features)
+
+    layers = {name: layer for name, layer in network.named_modules() if hasattr(layer, "in_features")}
+    stack = [layer for name, layer in layers.items() if re.search(BLOCK, name) and not re.search(NEGLIGIBLE, name)]
+    with ExitStack() as hooks:
+        for layer in stack or layers.values():
+            hooks.enter_context(layer.register_forward_hook(count))
+        yield counts
 
 
 @dataclass(frozen=True)
@@ -84,7 +95,8 @@ class Row:
         return [value for result in self.results for value in result[metric]]
 
     def mean(self, name: str) -> float:
-        return fmean(result[name] for result in self.results)
+        listed = isinstance(self.results[0][name], list)
+        return fmean(self.values(name) if listed else [result[name] for result in self.results])
 
 
 @dataclass(frozen=True)
@@ -94,36 +106,64 @@ class Meter:
     lpips: Any = None
 
     def run(self, plan: Plan, case: Case) -> tuple[Tensor, int, float]:
-        """The latent, the batch rows that passed through the blocks, and the seconds taken."""
-        network, rows = self.subject.model.model.diffusion_model, []
-        counted = network.get_submodule(family_of(network).probe or "")  # a probe leaves before this returns
-        with plan.context(), counted.register_forward_hook(lambda _, args, __: rows.append(len(args[0]))):
+        """The latent, the work done, and the seconds taken."""
+        with plan.context(), counting(self.subject.model.model.diffusion_model) as counts:
             start = clock()
             latent = self.subject.sample(plan, case)
-            return latent.cpu(), sum(rows), clock() - start
+            return latent.cpu(), sum(counts), clock() - start
 
-    def reference(self, case: Case, steps: int, sampler: str = "euler") -> tuple[Tensor, int]:
-        key = f"{self.subject.name}/reference/{steps}/{sampler}/{case.seed}"
-        run = functools.cache(lambda: self.run(Plan(steps, sampler=sampler), case))
-        return self.store.remember(key, lambda: run()[0]), self.store.remember(f"{key}/rows", lambda: run()[1])
+    def reference(self, case: Case, steps: int) -> tuple[Tensor, dict[str, Any]]:
+        """The uncached latent, with its run's work and seconds."""
+        key = f"{self.subject.name}/reference/{steps}/{case.seed}"
+        run = functools.cache(lambda: self.run(Plan(steps), case))
+        cost = self.store.remember(f"{key}/cost", lambda: dict(zip(("work", "seconds"), run()[1:], strict=True)))
+        return self.store.remember(key, lambda: run()[0]), cost
+
+    def sigmas(self, steps: int) -> list[float]:
+        """Of each evaluation in a run, or in one section of a video."""
+        seen: dict[Any, list[float]] = defaultdict(list)
+
+        def note(_: Any, call: Any) -> Tensor:
+            seen[call["cond_or_uncond"][0]].append(float(call["timestep"][0]))
+            return call["input"] / 2
+
+        def stub(model: Any) -> Any:
+            model = model.clone()
+            model.set_model_unet_function_wrapper(note)
+            return model
+
+        self.subject.sample(Plan(steps, stub), self.subject.tuning)
+        return next(iter(seen.values()))[: steps if isinstance(self.subject, Videos) else None]
 
     def score(self, key: str, plan: Plan, case: Case, steps: int) -> dict[str, Any]:
-        """Against the uncached run of `steps` steps."""
+        """Against the uncached run of `steps` steps. Work is in steps of that run."""
         key = f"{self.subject.name}/{key}/{case.seed}"
 
         def make() -> dict[str, Any]:
-            reference, all_rows = self.reference(case, steps, plan.sampler)
-            latent, rows, seconds = self.run(plan, case)
+            reference, cost = self.reference(case, steps)
+            latent, work, seconds = (reference, *cost.values()) if plan == Plan(steps) else self.run(plan, case)
             if case is self.subject.cases[0]:
                 self.store.remember(f"{key}/latent", lambda: latent)
-            metrics = self._metrics(self.subject.pictures(latent), self.subject.pictures(reference))
-            return {"computed": steps * rows / all_rows, "seconds": seconds, "latent": f"{key}/latent", **metrics}
+            lpips = None if case is self.subject.tuning else self.lpips
+            metrics = picture_metrics(self.subject.pictures(latent), self.subject.pictures(reference), lpips)
+            spent = {
+                "computed": plan.work or steps * work / cost["work"],
+                "seconds": seconds,
+                "latent": f"{key}/latent",
+            }
+            return spent | {name: self.subject.per_unit(values) for name, values in metrics.items()}
 
         return self.store.remember(key, make)
 
-    def row(self, method: str, plan: Plan, steps: int, budget: int) -> Row:
+    def row(self, method: str, plan: Plan, steps: int, budget: int = 0) -> Row:
         results = [self.score(f"{steps}/{budget}/{method}", plan, case, steps) for case in self.subject.cases]
         return Row(method, steps, budget, results)
+
+    def fewer_steps(self, cached: Row) -> Row:
+        """The plain run that does at least as much work."""
+        work = cached.mean("computed") - 0.15  # a probe's few layers do not earn a whole step
+        rows = (self.row("fewer steps", Plan(steps), cached.steps, steps) for steps in itertools.count(math.ceil(work)))
+        return next(row for row in rows if row.mean("computed") >= work)
 
     def memory(self, key: str, plan: Plan) -> int:
         work = functools.partial(self.run, plan, self.subject.tuning)
@@ -133,15 +173,3 @@ class Meter:
         """Some pictures of the first case."""
         pictures = self.subject.pictures(self.store.remember(row.results[0]["latent"], lambda: None))
         return pictures[torch.linspace(0, len(pictures) - 1, min(SHOWN, len(pictures))).long()]
-
-    def _metrics(self, pictures: Tensor, references: Tensor) -> dict[str, list[float]]:
-        metrics: dict[str, list[float]] = {"psnr": [], "ssim": []}
-        for picture, reference in zip(pictures.nan_to_num(), references.nan_to_num(), strict=True):
-            pair = reference.numpy(), picture.numpy()
-            psnr = math.inf if picture.equal(reference) else peak_signal_noise_ratio(*pair, data_range=1)
-            metrics["psnr"].append(min(float(psnr), IDENTICAL))
-            metrics["ssim"].append(float(structural_similarity(*pair, data_range=1, channel_axis=-1)))
-            if self.lpips:
-                distance = self.lpips(picture.movedim(-1, 0), reference.movedim(-1, 0), normalize=True)
-                metrics.setdefault("lpips", []).append(float(distance))
-        return {name: self.subject.per_unit(values) for name, values in metrics.items()}

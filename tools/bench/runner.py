@@ -4,48 +4,98 @@ import logging
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import astuple
+from pathlib import Path
 
 import torch
+from comfy.samplers import KSampler
+from miniatures import kit, pretrained
 
-from . import loading, studies
-from .measuring import Meter, Store, load_lpips
+from . import loading, studies, third_party
+from .measuring import Meter, Store
+from .metrics import load_lpips
 from .overhead import overhead
-from .subjects import Pictures
+from .recipes import MATRIX, Recipe
+from .subjects import Subject, Videos
 
 # Options that choose what to measure, and so may change between a run and its continuation.
-_FREE = {"out", "study", "miniature", "regime", "budget", "method", "prompts"}
+_FREE = {"out", "study", "miniature", "regime", "budget", "method", "prompts", "rival", "custom_nodes"}
+
+PICTURE_BUDGETS = [(50, 14), (28, 13), (20, 11)]  # the first is the papers', and the others are the default τ's
+VIDEO_BUDGETS = [(25, 17), (25, 9)]
+PRETRAINED = [
+    ("noise-14.6", Recipe("dpmpp_2m", "karras"), (25, 13)),
+    ("noise-80", Recipe("euler", "normal"), (20, 11)),
+    ("flow", Recipe("euler", "simple", shift=1), (28, 13)),
+    ("flow", Recipe("res_multistep", "simple", shift=3), (20, 11)),
+]
+
+
+def _compared(options: Namespace, names: list[str]) -> Iterator[tuple[Subject, studies.Budgets]]:
+    for name in names:
+        if name == "pretrained":
+            yield from ((loading.pictures(form, recipe, options.count), [at]) for form, recipe, at in PRETRAINED)
+            continue
+        for regime in options.regime:
+            shift, cfg = astuple(kit.REGIMES[regime])
+            path = Path(name) if Path(name).suffix else kit.WEIGHTS / f"{name}.safetensors"
+            if path.exists() and loading.is_framepack(path):
+                yield loading.videos(path, regime, options), VIDEO_BUDGETS
+            elif name != "rough" or regime == "megapixel":  # where it was sized
+                recipe = Recipe(options.sampler, options.scheduler, shift=shift, cfg=cfg)
+                yield loading.pictures(name, recipe, options.count), PICTURE_BUDGETS
 
 
 def _sections(options: Namespace, prompts: list[str], store: Store) -> Iterator[tuple[str, str]]:
-    lpips = options.lpips and load_lpips(options.lpips)
+    rivals = {text: third_party.rival(text, options.custom_nodes) for text in options.rival}
+    names, lpips = list(options.miniature), None
+    try:
+        lpips = load_lpips()
+    except pretrained.Unavailable as cause:
+        yield "No LPIPS", f"{cause}."
+    try:
+        if "pretrained" in names and not options.model:
+            pretrained.unet()
+    except pretrained.Unavailable as cause:
+        names.remove("pretrained")
+        yield "No pretrained model", f"{cause}."
+
+    def meters(name: str, recipe: Recipe) -> Meter:
+        return Meter(loading.pictures(name, recipe, options.count), store, lpips)
+
+    def compare(subject: Subject, budgets: studies.Budgets) -> tuple[str, str]:
+        meter, others = Meter(subject, store, lpips), {} if isinstance(subject, Videos) else rivals
+        return subject.name, studies.compare(meter, options.out, options.budget or budgets, options.method, others)
+
     if options.model:
-        meter = Meter(loading.from_files(options, prompts), store, lpips)
-        yield meter.subject.name, studies.compare(meter, options.out, options.budget, options.method)
+        subject = loading.from_files(options, prompts)
+        yield compare(subject, VIDEO_BUDGETS if isinstance(subject, Videos) else PICTURE_BUDGETS)
         return
-    for path in options.miniature:
-        for regime in options.regime if set(options.study) - {"overhead"} else ():
-            meter = Meter(loading.miniature(path, regime, options), store, lpips)
-            name = f"Miniature {meter.subject.name}"
-            if "compare" in options.study:
-                yield name, studies.compare(meter, options.out, options.budget, options.method)
-            if not isinstance(meter.subject, Pictures):
-                continue
-            if "ablation" in options.study:
-                yield f"{name}: ablation", studies.ablation(meter)
-            if "samplers" in options.study:
-                yield f"{name}: samplers", studies.samplers(meter)
-            if "roughness" in options.study:
-                narrow = replace(
-                    loading.miniature(path, regime, options, torch.bfloat16), name=f"{meter.subject.name}-bf16"
-                )
-                yield f"{name}: rougher models", studies.roughness(meter, Meter(narrow, store))
+    cells = [cell for cell in MATRIX if ("pretrained" if loading.is_pretrained(cell.model) else cell.model) in names]
+    small = next((name for name in ("sd35", "flux", "rough") if name in names), None)
+    if "matrix" in options.study and cells:
+        yield "The matrix", studies.matrix(meters, cells)
+    if "recipes" in options.study and small:
+        yield "The templates' recipes", studies.recipes(meters, small)
+    if "audio" in options.study:
+        yield "Video with audio", store.remember("audio", studies.audio)
+    if "roughness" in options.study:
+        yield "The rough model", store.remember("roughness", studies.roughness)
+    if "compare" in options.study:
+        yield from (compare(*pair) for pair in _compared(options, names))
+    if "ablation" in options.study and cells:
+        yield "What each part adds", studies.ablation(meters, [cell for cell in cells if cell.held_out][::3] or cells)
+    for regime in options.regime if "samplers" in options.study and small else ():
+        yield f"Samplers: {small}, {regime}", studies.samplers(meters, str(small), kit.REGIMES[regime])
     if "overhead" in options.study:
         yield "Overhead, with random weights", overhead(store.remember)
 
 
 def run(options: Namespace, prompts: list[str]) -> None:
     logging.disable(logging.WARNING)
+    for name, known in (("sampler", KSampler.SAMPLERS), ("scheduler", KSampler.SCHEDULERS)):
+        if getattr(options, name) not in known:
+            sys.exit(f"--{name} is {getattr(options, name)!r}. Choose one of: {', '.join(known)}.")
     options.out.mkdir(parents=True, exist_ok=True)
     store = Store(options.out / "results.sqlite")
     asked = {name: str(value) for name, value in vars(options).items() if name not in _FREE} | {"prompts": prompts}

@@ -1,53 +1,52 @@
 """The benchmark's questions. Each returns a section of the results page."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+import re
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
-from unittest import mock
 
 import comfy.samplers
 import torch
-from miniatures import kit
-from oricache.nodes.caching import budget as budget_module
-from oricache.nodes.caching import prediction
-from oricache.nodes.caching.sampler_watch import SamplerWatch
-from oricache.nodes.caching.trajectory import Trajectory
-from oricache.nodes.host import calls, probe
+from miniatures import kit, rough, untrained
 from tqdm import tqdm
 
 from . import contenders, figures
-from .measuring import Meter, Row
-from .subjects import Plan, Videos
+from .ablations import ABLATIONS
+from .measuring import Meter, Row, counting
+from .metrics import snr
+from .recipes import Cell, Recipe, templates
+from .subjects import MEASURED_SEED, Plan, Videos
 
 Budgets = list[tuple[int, int]]  # steps, and how many of them are computed
+Meters = Callable[[str, Recipe], Meter]  # for a model's name
 
-PICTURE_BUDGETS = [(50, 10), (50, 14), (50, 17), (28, 13), (20, 11)]  # the last three are the default τ's
-VIDEO_BUDGETS = [(25, 17), (25, 9)]
-HARD_BUDGETS = [(50, 14), (50, 10)]
+PRESETS = {"quality": 0.75, "balanced": 1.5, "fast": 3.0, "draft": 6.0}
 
 
-def compare(meter: Meter, folder: Path, budgets: Budgets | None, methods: list[str]) -> str:
-    """Only the methods whose names begin with one of `methods`."""
+def compare(meter: Meter, folder: Path, budgets: Budgets, methods: list[str], rivals: dict[str, Any]) -> str:
+    """Only the methods whose names begin with one of `methods`. Each of `rivals` adds the budget that it spends."""
     subject = meter.subject
     video = isinstance(subject, Videos)
-    budgets = budgets or (VIDEO_BUDGETS if video else PICTURE_BUDGETS)
     field = contenders.for_videos if video else contenders.for_pictures
-    jobs = [(steps, steps, "uncached", [contenders.fixed("", Plan(steps))]) for steps in dict(budgets)]
-    jobs += [
+    rows = [meter.row("uncached", Plan(steps), steps, steps) for steps in dict(budgets)]
+    for steps in dict(budgets):
+        for name, patch in rivals.items():
+            row = meter.row(name, Plan(steps, patch), steps)
+            rows.append(Row(name, steps, round(row.mean("computed")), row.results))
+    budgets = list(dict.fromkeys([*budgets, *((row.steps, row.budget) for row in rows if row.budget < row.steps)]))
+    jobs = [
         (steps, budget, method, variants)
         for steps, budget in budgets
-        for method, variants in field(steps, budget).items()
-        if method.lower().startswith(tuple(methods))
+        for method, variants in field(meter, steps, budget).items()
+        if method.lower().startswith(tuple(methods)) and variants
     ]
-    rows = []
-    for steps, budget, method, variants in tqdm(jobs, desc=f"{subject.name}: comparison", unit="row"):
+    for steps, budget, method, variants in tqdm(jobs, desc=subject.name, unit="row"):
         variant = contenders.best(meter, method, variants, steps, budget)
         rows.append(contenders.at_equal_work(meter, method, variant, steps, budget))
+    rows.sort(key=lambda row: (row.steps, -row.budget))
 
-    plot, sheet = (f"{subject.name}-{kind}.png" for kind in ("plot", "sheet"))
+    plot, sheet = (re.sub(r"[^\w.]+", "-", subject.name) + f"-{kind}.png" for kind in ("plot", "sheet"))
     (figures.plot_sections if video else figures.plot_fidelity)(rows, subject.name, folder / plot)
     fastest = min(budgets, key=lambda pair: pair[1])
     shown = [row for row in rows if row.steps == fastest[0] and row.budget in fastest]
@@ -56,67 +55,88 @@ def compare(meter: Meter, folder: Path, budgets: Budgets | None, methods: list[s
     return f"{figures.comparison_table(rows, lengths)}\n\n![Fidelity]({plot})\n\n![Contact sheet]({sheet})"
 
 
-def _best_plans(meter: Meter, *methods: str) -> Iterator[tuple[str, int, int, Plan]]:
-    for method in methods:
-        for steps, budget in HARD_BUDGETS:
-            variants = contenders.for_pictures(steps, budget)[method]
-            variant = contenders.best(meter, method, variants, steps, budget)
-            yield method, steps, budget, variant.plan(variant.knob)
+def _beside_fewer_steps(meter: Meter, tau: float = PRESETS["balanced"]) -> tuple[Row, Row]:
+    steps = meter.subject.recipe.steps
+    cached = meter.row(f"tuned, tau {tau}", Plan(steps, partial(kit.cached, tau=tau)), steps)
+    return cached, meter.fewer_steps(cached)
 
 
-def _psnr_table(heading: str, rows: list[Row]) -> str:
-    names = dict.fromkeys(row.method for row in rows)
-    body = [[name, *(f"{fmean(row.values('psnr')):.1f}" for row in rows if row.method == name)] for name in names]
-    return figures.table([heading, *(f"PSNR, {budget} of {steps}" for steps, budget in HARD_BUDGETS)], body)
+def matrix(meters: Meters, cells: Iterable[Cell]) -> str:
+    body = []
+    for cell in tqdm(cells, desc="matrix", unit="cell"):
+        rows = _beside_fewer_steps(meters(cell.model, cell.recipe))
+        names = {name: n for name, n in figures.DIGITS.items() if name in rows[0].results[0]}
+        pairs = [" / ".join(f"{row.mean(name):.{n}f}" for row in rows) for name, n in names.items()]
+        work = f"{rows[0].mean('computed'):.3g} of {cell.recipe.steps}"
+        body.append([cell.model, f"{cell.recipe}{' †' * cell.held_out}", work, *pairs])
+    heading = ["Model", "Recipe", "Computed", *(figures.NAMES[name] for name in names)]
+    return f"Each figure is ours / just fewer steps. † Kept out of all tuning.\n\n{figures.table(heading, body)}"
 
 
-def _no_probe(*_: Any) -> None:
-    raise probe.ProbeUnavailable("switched off")
+def recipes(meters: Meters, model: str) -> str:
+    body, work, listed = [], dict.fromkeys(PRESETS, 0.0), templates()
+    for template in tqdm(listed, desc="recipes", unit="recipe"):
+        recipe, cells = template.recipe, []
+        for preset, tau in PRESETS.items():
+            ours, fewer = _beside_fewer_steps(meters(model, recipe), tau)
+            work[preset] += template.usage * ours.mean("computed") / recipe.steps
+            cells.append(f"{ours.mean('computed'):.3g}: {ours.mean('psnr'):.1f} / {fewer.mean('psnr'):.1f}")
+        body.append([template.model, f"{template.usage:g}%", f"{recipe.steps} of {recipe}", *cells])
+    usage = sum(template.usage for template in listed)
+    body.append(["Weighted by use", f"{usage:.0f}%", "less work", *(f"{usage / w:.2f}×" for w in work.values())])
+    note = f"Each recipe on the {model} miniature. A cell is steps computed: our PSNR / that of just fewer steps."
+    return f"{note}\n\n{figures.table(['Template', 'Use', 'Recipe', *PRESETS], body)}"
 
 
-ABLATIONS: dict[str, Callable[[], Any]] = {
-    "hindsight correction": partial(mock.patch.object, SamplerWatch, "_follows_euler", return_value=False),
-    "allowance for drift in hindsight": partial(mock.patch.object, prediction, "GIVE", 0.0),
-    "trend (plain reuse)": partial(mock.patch.object, prediction, "damped", lambda _: 0.0),
-    "damping": partial(mock.patch.object, prediction, "damped", float),
-    "early weighting": partial(mock.patch.object, budget_module, "EARLY_OFFSET", 1e6),
-    "weighting by the fall in sigma": partial(mock.patch.object, Trajectory, "fallen", return_value=0.0),
-    "OriCache score": partial(mock.patch.object, budget_module, "SCORE_SWAY", 1.0),
-    "block probe (as for an unknown model)": partial(mock.patch.object, calls, "read_probe", _no_probe),
-}
+def audio() -> str:
+    """Random weights show whether each stream is followed on its own clock, and nothing about how it sounds."""
+    body = []
+    for name, sampler in (("MiniMax H3", "res_multistep"), ("LTX-2", "euler")):
+        if not untrained.is_available(name):
+            continue
+        model = untrained.build(name)
+        inputs = dict(zip(("latent", "positive", "negative"), untrained.inputs(name), strict=True))
+        sample = partial(kit.sample, seed=MEASURED_SEED, cfg=1.0, sampler=sampler, **inputs)
+        with counting(model.model.diffusion_model) as counts:
+            reference, whole = sample(model, 20), sum(counts)
+            cached = sample(kit.cached(model), 20)
+        computed = round(20 * (sum(counts) - whole) / whole)
+        streams = zip(cached.unbind(), sample(model, computed).unbind(), reference.unbind(), strict=True)
+        cells = [f"{snr(ours, plain):.1f} / {snr(fewer, plain):.1f}" for ours, fewer, plain in streams]
+        body.append([name, sampler, f"{computed} of 20", *cells])
+    note = "Random weights. Each figure is the latent's signal-to-error ratio in dB: ours / just fewer steps."
+    return f"{note}\n\n{figures.table(['Model', 'Sampler', 'Computed', 'Video', 'Audio'], body)}"
 
 
-def ablation(meter: Meter) -> str:
-    rows = []
-    for method, steps, budget, plan in tqdm(list(_best_plans(meter, "tuned")), desc=f"{meter.subject.name}: ablation"):
-        rows.append(meter.row(method, plan, steps, budget))
+def ablation(meters: Meters, cells: list[Cell]) -> str:
+    changes: dict[str, dict[str, list[float]]] = {part: {} for part in ABLATIONS}
+    for cell in tqdm(cells, desc="ablation", unit="cell"):
+        meter, steps = meters(cell.model, cell.recipe), cell.recipe.steps
+        whole = _beside_fewer_steps(meter)[0].mean("psnr")
         for part, context in ABLATIONS.items():
-            rows.append(meter.row(f"without {part}", replace(plan, context=context), steps, budget))
-    return _psnr_table("Variant", rows)
+            row = meter.row(f"without {part}", Plan(steps, kit.cached, context=context), steps)
+            for column in (cell.model.split("-")[0], "Mean"):
+                changes[part].setdefault(column, []).append(row.mean("psnr") - whole)
+    columns = [*dict.fromkeys(cell.model.split("-")[0] for cell in cells), "Mean"]
+    body = [[part, *(f"{torch.tensor(by[c]).mean():+.1f}" for c in columns)] for part, by in changes.items()]
+    return f"The change in PSNR over {len(cells)} cells of the matrix.\n\n{figures.table(['Without', *columns], body)}"
 
 
-def roughness(meter: Meter, in_bf16: Meter) -> str:
-    """The noise is 2% of each prediction's size, new at every call. The reference has none."""
-
-    def noisy() -> Any:
-        return meter.subject.model.model.diffusion_model.register_forward_hook(
-            lambda _, __, out: out + 0.02 * out.square().mean().sqrt() * torch.randn_like(out)
-        )
-
-    rows = []
-    plans = list(_best_plans(meter, "Spectrum", "tuned"))
-    for method, steps, budget, plan in tqdm(plans, desc=f"{meter.subject.name}: roughness"):
-        rows.append(meter.row(f"{method}, 2% noise", replace(plan, context=noisy), steps, budget))
-        rows.append(in_bf16.row(f"{method}, bf16", plan, steps, budget))
-    return _psnr_table("Method", rows)
+def roughness() -> str:
+    errors = {
+        "Real FLUX": rough.REAL_FLUX,
+        "rough": rough.forecast_errors(rough.load(), MEASURED_SEED),
+        "flux": rough.forecast_errors(kit.load("flux"), MEASURED_SEED),
+    }
+    body = [[name, *(f"{error:.3f}" for error in row.values())] for name, row in errors.items()]
+    return figures.table(["Forecast error over steps", *(f"{a}–{b}" for a, b, _ in rough.REAL_FLUX)], body)
 
 
-def samplers(meter: Meter) -> str:
-    """At 28 steps with default widgets, on the first batch."""
-    body, case = [], meter.subject.cases[0]
-    for name in tqdm(comfy.samplers.SAMPLER_NAMES, desc=f"{meter.subject.name}: samplers"):
-        result = meter.score(f"samplers/{name}", Plan(28, kit.cached, sampler=name), case, 28)
-        body.append(
-            [name, f"{28 / result['computed']:.2f}×", f"{fmean(result['psnr']):.1f}", f"{min(result['psnr']):.1f}"]
-        )
-    return figures.table(["Sampler", "Less work", "PSNR", "Worst picture"], body)
+def samplers(meters: Meters, model: str, regime: kit.Regime) -> str:
+    """At 20 steps with default widgets."""
+    body = []
+    for name in tqdm(comfy.samplers.SAMPLER_NAMES, desc=f"{model}: samplers"):
+        ours, fewer = _beside_fewer_steps(meters(model, Recipe(name, "simple", 20, regime.shift, regime.cfg)))
+        psnrs = (ours.mean("psnr"), min(ours.values("psnr")), fewer.mean("psnr"))
+        body.append([name, f"{20 / ours.mean('computed'):.2f}×", *(f"{psnr:.1f}" for psnr in psnrs)])
+    return figures.table(["Sampler", "Less work", "PSNR", "Worst picture", "Fewer steps"], body)

@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import comfy.sample
+import comfy.samplers
 import torch
 from miniatures import kit, video_kit
 from oricache.nodes.framepack.decoding import decode
 from torch import Tensor
+
+from .recipes import Recipe
 
 TUNING_SEED, MEASURED_SEED = 10_000, 20_000  # the pack's constants were chosen on seeds below both
 
@@ -21,7 +24,7 @@ class Plan:
     steps: int
     patch: Callable[[Any], Any] = lambda model: model
     inputs: dict[str, Any] = field(default_factory=dict)  # for the FramePack sampler
-    sampler: str = "euler"  # for pictures
+    work: float | None = None  # in steps, for a method whose saving is credited and not counted
     context: Callable[[], AbstractContextManager[Any]] = nullcontext
 
 
@@ -36,7 +39,7 @@ class Subject:
     name: str
     model: Any
     vae: Any  # None for a miniature, whose pixels are read at their own size
-    cfg: float
+    recipe: Recipe
     negative: Any
     tuning: Case
     cases: list[Case]
@@ -61,10 +64,13 @@ class Pictures(Subject):
         positive = case.inputs["positive"]
         empty = torch.zeros(len(positive[0][0]), 4, self.size // 8, self.size // 8)
         latent = comfy.sample.fix_empty_latent_channels(self.model, empty, 8)
-        noise = comfy.sample.prepare_noise(latent, case.seed)
         torch.manual_seed(case.seed)  # some samplers draw from the global generator
-        arguments = (plan.steps, self.cfg, plan.sampler, "simple", positive, self.negative, latent)
-        return comfy.sample.sample(plan.patch(self.model), noise, *arguments, seed=case.seed, disable_pbar=True)
+        model, sampler = plan.patch(self.model), comfy.samplers.sampler_object(self.recipe.sampler)
+        for seed, (sigmas, adds_noise) in enumerate(self.recipe.stages(self.model, plan.steps), case.seed):
+            noise = comfy.sample.prepare_noise(latent, seed) * adds_noise
+            arguments = (self.recipe.cfg, sampler, sigmas, positive, self.negative, latent)
+            latent = comfy.sample.sample_custom(model, noise, *arguments, seed=seed, disable_pbar=True)
+        return latent
 
     def pictures(self, latent: Tensor) -> Tensor:
         if self.vae is None:
@@ -76,12 +82,11 @@ class Pictures(Subject):
 class Videos(Subject):
     mode: str
     sections: int
-    shift: float
 
     def sample(self, plan: Plan, case: Case) -> Tensor:
         sections = min(self.sections, 2) if case is self.tuning else self.sections
-        inputs = {"mode": self.mode, "cfg": self.cfg, "negative": self.negative, "shift": self.shift, "delta": 0.0}
-        inputs |= case.inputs | plan.inputs
+        inputs = {"mode": self.mode, "cfg": self.recipe.cfg, "negative": self.negative, "shift": self.recipe.shift}
+        inputs |= {"delta": 0.0} | case.inputs | plan.inputs
         return video_kit.sample(plan.patch(self.model), sections, case.seed, steps=plan.steps, **inputs)
 
     def pictures(self, latent: Tensor) -> Tensor:

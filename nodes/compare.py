@@ -4,8 +4,8 @@ import comfy.samplers
 from comfy_api.latest import io, ui
 
 from .caching.settings import OriCacheSettings
-from .host.comparison import compare, parse_taus
-from .showing.sheet import as_sheet, as_text, largest_tau
+from .reporting.comparison import compare, parse_taus
+from .reporting.sheet import as_sheet, as_text, largest_tau
 from .widgets import CATEGORY, forecast_inputs, seed_input
 
 

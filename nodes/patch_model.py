@@ -3,8 +3,8 @@ from typing import Any
 from comfy_api.latest import io
 
 from .caching.settings import MAX_TAU, SCORES, OriCacheSettings
-from .host.journal import PATCH_NODE
 from .host.patch import patch_model
+from .reporting.store import PATCH_NODE
 from .widgets import CATEGORY, forecast_inputs, limit_inputs
 
 

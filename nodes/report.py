@@ -3,8 +3,8 @@ from typing import Any
 
 from comfy_api.latest import io, ui
 
-from .host.journal import records_feeding
-from .showing.report import as_chart, as_text
+from .reporting.report import as_chart, as_text
+from .reporting.store import records_feeding
 from .widgets import CATEGORY
 
 

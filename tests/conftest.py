@@ -15,14 +15,15 @@ if os.environ.get("PYTEST_XDIST_WORKER"):
 def records(monkeypatch):
     """The record of every run in the test, oldest first."""
     from oricache.nodes.framepack import sampling
-    from oricache.nodes.host import journal, patch
+    from oricache.nodes.host import patch
+    from oricache.nodes.reporting import store
 
     seen = []
 
     @contextmanager
     def keeping(record, *args):
         seen.append(record)
-        with journal.reporting(record, *args) as report:
+        with store.reporting(record, *args) as report:
             yield report
 
     for module in (patch, sampling):

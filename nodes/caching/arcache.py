@@ -1,13 +1,18 @@
 """ARCache (Nan et al., CVPR 2026): history-guided scheduling, and residual correction from the first section."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .oricache import Accumulator
+from .forecast import sigma_distance
+from .record import Record
+from .residual import ResidualMethod
+from .settings import ARCacheSettings
+from .state import Branch
 from .tensors import float_slices, subsample
+from .trajectory import Trajectory
 
 MAX_LAMBDA = 4.0  # evenly spaced steps give less than 1; more than this means a denominator near zero
 SAMPLE_SIZE = 1 << 14
@@ -19,15 +24,6 @@ def relative_change(now: Tensor, before: Tensor) -> Tensor:
     for a, b in float_slices(now, before):
         sums += torch.stack([(a - b).abs().sum(), b.abs().sum()])
     return sums[0] / sums[1]
-
-
-@dataclass
-class HistorySchedule(Accumulator):
-    """Reuses while the summed change is at most δ."""
-
-    def due(self, step_score: float) -> bool:
-        self.total += step_score
-        return not self.total <= self.threshold
 
 
 class FirstSection:
@@ -57,3 +53,43 @@ class FirstSection:
         assert self._path is not None
         a, b = self._path[int(step)], self._path[int(other)]
         return float(np.abs(a - b).sum() / max(np.abs(b).sum(), 1e-30))
+
+
+class ARCache(ResidualMethod):
+    """`method=paper`, for one section. The positive pass decides, and each pass has its own first section."""
+
+    settings: ARCacheSettings
+
+    def __init__(
+        self, settings: ARCacheSettings, trajectory: Trajectory, record: Record, firsts: list[FirstSection], noisy: int
+    ) -> None:
+        super().__init__(settings, trajectory, record, settings.delta, noisy)
+        self._firsts = firsts
+        self._watched = {"history": slice(-noisy), "noisy": slice(-noisy, None), "all": slice(None)}
+
+    def watched(self, z: Tensor) -> Tensor:
+        return z[:, self._watched[self.settings.watched_tokens]].clone()
+
+    def observe_probes(self, probes: Iterator[Tensor]) -> None:
+        z, past = next(probes), self.state.probes
+        self.state.unread["signal"] = relative_change(z, past[0]) if past else z.new_empty(0)
+        past[:] = [z.to(self.settings.storage_device)]
+
+    def step_score(self, signal: list[float]) -> float:
+        return signal[0]
+
+    def is_due(self) -> bool:
+        return not self.accumulated <= self.threshold
+
+    def weights(self, branch: Branch, key: Hashable, sigma: float) -> list[float]:
+        first, step_of = self._firsts[branch.index], self.trajectory.step_of
+        distance = (lambda a, b: first.distance(step_of(a), step_of(b))) if first.known else sigma_distance
+        return branch.histories[key].weights(sigma, MAX_LAMBDA, distance)
+
+    def observe(self, branch: Branch, key: Hashable, sigma: float, residual: Tensor) -> None:
+        super().observe(branch, key, sigma, residual)
+        self._firsts[branch.index].add(round(self.trajectory.step_of(sigma)), residual)
+
+    def finish(self) -> None:
+        for first in self._firsts:
+            first.finish()

@@ -1,15 +1,18 @@
-"""Equations 1 to 6 of "OriCache: Orientation-Guided Feature Caching for DiT Acceleration"."""
+"""The equations of "OriCache: Orientation-Guided Feature Caching for DiT Acceleration"."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
+from .residual import ResidualMethod
+from .settings import OriCacheSettings
+from .state import Branch
 from .tensors import float_slices
 
 EPSILON = 1e-8
+MAX_LAMBDA = 100.0  # only a gap in sigma near zero reaches it
 
 
 def change_products(z: Tensor, previous: Tensor, earlier: Tensor) -> Tensor:
@@ -33,29 +36,23 @@ def score(products: Sequence[float], kind: str = "combined") -> float:
     return rho**2 + 1 - 2 * rho * cosine  # (4)
 
 
-@dataclass
-class Accumulator:
-    threshold: float
-    total: float = 0.0
+class OriCache(ResidualMethod):
+    """`method=paper`: a threshold on the first block's score, and the block stack's residual, forecast by sigma."""
 
-    def due(self, step_score: float) -> bool:
-        self.total += step_score  # (5)
-        return not self.total < self.threshold  # (6)
+    settings: OriCacheSettings
+    probes_held = 2
 
-    def settle(self, computed: bool) -> None:
-        if computed:
-            self.total = 0.0
+    def observe_probes(self, probes: Iterator[Tensor]) -> None:
+        z = torch.cat([probe.flatten() for probe in probes])
+        past = [probe for probe in self.state.probes if probe.shape == z.shape]
+        self.state.probes[:] = z.to(self.settings.storage_device), *past[:1]
+        self.state.unread["signal"] = change_products(z, *past) if len(past) == 2 else z.new_empty(0)
 
+    def step_score(self, signal: list[float]) -> float:
+        return score(signal, self.settings.score)
 
-class ProbeTrack:
-    """The last two probes, from which Δ and Δ′ come."""
+    def is_due(self) -> bool:
+        return not self.accumulated < self.threshold  # (6)
 
-    def __init__(self, storage: str | None = None) -> None:
-        self._storage = storage
-        self._past: list[Tensor] = []
-
-    def advance(self, z: Tensor) -> Tensor:
-        """The `change_products` of `z`: empty until two earlier probes of its shape are known."""
-        past = [probe for probe in self._past if probe.shape == z.shape]
-        self._past = [z.to(self._storage), *past[:1]]
-        return change_products(z, *past) if len(past) == 2 else z.new_empty(0)
+    def weights(self, branch: Branch, key: Hashable, sigma: float) -> list[float]:
+        return branch.histories[key].weights(sigma, MAX_LAMBDA)

@@ -13,6 +13,8 @@ class Reason(str, Enum):
     """Why an evaluation was computed."""
 
     DUE = "the accumulated score reached the threshold"
+    PLANNED = "the budget of computed steps placed one here"
+    SURPRISE = "the last forecast missed by far more than those before it"
     OFF = "the cache is off (its threshold is 0)"
     FEW_STEPS = "the run has too few steps to skip any safely"
     WARM_UP = "the first steps are always computed"
@@ -21,6 +23,9 @@ class Reason(str, Enum):
     SKIP_CAP = "max_consecutive_skips was reached"
     NOT_FINITE = "a score or forecast was not finite"
     CHANGED = "a prompt, ControlNet, hook, guidance pass or context window changed"
+    STOCHASTIC = "the sampler began to add noise"
+    MASKED = "the mask leaves too little free to tell what the sampler does"
+    RIVAL = "another cache is acting on this model"
     TILED = "the model runs in tiles or pieces, which cannot be followed from step to step"
     STATEFUL = "the model keeps state between calls (a KV cache), so every call must run"
     NO_HOOKS = "the model's blocks could not be hooked; method=tuned needs no hooks"
@@ -28,28 +33,33 @@ class Reason(str, Enum):
     RISING = "the sampler steps back to higher noise"
     OFF_SCHEDULE = "the sampler chooses its own noise levels"
     RENOISED = "the sampler replaces most of the noise at each step"
+    INNER_LOOP = "the sampler adds noise and evaluates again at one noise level"
     FIRST_SECTION = "the first section of a prompt is fully computed"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Step:
     sigma: float
     reason: Reason | None  # None when skipped
     accumulated: float = 0.0
     threshold: float = 0.0
     section: int = 0
+    miss: float | None = None  # in `tuned`: the forecast's error at this computed step, over that of plain reuse
 
     @property
     def computed(self) -> bool:
         return self.reason is not None
 
     def as_dict(self) -> dict[str, Any]:
-        numbers = {name: getattr(self, name) for name in ("sigma", "accumulated", "threshold")}
+        numbers = {name: getattr(self, name) for name in ("sigma", "accumulated", "threshold", "miss")}
         return {
             "computed": self.computed,
             "reason": self.reason and self.reason.value,
             "section": self.section,
-            **{name: number if math.isfinite(number) else None for name, number in numbers.items()},
+            **{
+                name: number if number is not None and math.isfinite(number) else None
+                for name, number in numbers.items()
+            },
         }
 
 
@@ -69,20 +79,16 @@ class Record:
     def computed(self) -> int:
         return sum(step.computed for step in self.steps)
 
-    def skips_capped(self) -> bool:
-        cap = self.settings.max_consecutive_skips
-        return 0 < cap <= len(self.steps) and not any(step.computed for step in self.steps[-cap:])
-
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
 
     def _why_none_skipped(self) -> str:
         reasons = Counter(step.reason for step in self.steps if step.reason not in (Reason.WARM_UP, Reason.LAST))
-        reason = reasons.most_common(1)[0][0] if reasons else None
+        reason = (reasons.most_common(1)[0][0] if reasons else None) or Reason.FEW_STEPS
         if reason is Reason.DUE:
             return "the score reached the threshold at every step; raise the threshold to skip"
-        return (reason or Reason.FEW_STEPS).value
+        return (Reason.FEW_STEPS if reason is Reason.PLANNED else reason).value
 
     def headline(self) -> str:
         counts = f"{self.computed} of {len(self.steps)} computed"

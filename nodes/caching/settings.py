@@ -43,6 +43,9 @@ class CacheSettings:
         """None leaves tensors where they are."""
         return "cpu" if self.cache_storage == "cpu" else None
 
+    def may_skip_at(self, position: float) -> bool:
+        return True
+
 
 @dataclass(frozen=True, kw_only=True)
 class OriCacheSettings(CacheSettings):
@@ -63,6 +66,9 @@ class OriCacheSettings(CacheSettings):
                 "Lower start_percent or raise end_percent."
             )
 
+    def may_skip_at(self, position: float) -> bool:
+        return self.start_percent <= position <= self.end_percent
+
 
 @dataclass(frozen=True, kw_only=True)
 class ARCacheSettings(CacheSettings):
@@ -75,3 +81,8 @@ class ARCacheSettings(CacheSettings):
         check_range("delta", self.delta, 0)
         check_choice("first_section", self.first_section, FIRST_SECTIONS)
         check_choice("watched_tokens", self.watched_tokens, WATCHED_TOKENS)
+
+    @property
+    def tau(self) -> float:
+        """For `tuned`, so that δ saves about what the paper reports for it."""
+        return 20 * self.delta**1.5

@@ -1,7 +1,7 @@
 """Ways to read large tensors cheaply."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -29,8 +29,18 @@ def peak(tensor: Tensor) -> Tensor:
     return torch.linalg.vector_norm(tensor, math.inf).float()
 
 
-def fetch(*tensors: Tensor) -> list[np.ndarray]:
-    """Brings small tensors to the host, flattened, in one transfer and so with one sync."""
-    device = tensors[0].device
-    joined = torch.cat([tensor.flatten().to(device, torch.float32) for tensor in tensors]).cpu()
-    return [part.numpy() for part in joined.double().split([tensor.numel() for tensor in tensors])]
+def weighted_sum(weights: Sequence[float], values: Sequence[Tensor], device: torch.device) -> Tensor:
+    """A new float32 tensor."""
+    total = values[0].to(device, torch.float32, copy=True).mul_(weights[0])
+    for weight, value in zip(weights[1:], values[1:], strict=True):
+        if weight:
+            total.add_(value.to(device), alpha=weight)
+    return total
+
+
+def fetch(tensors: dict[Hashable, Tensor]) -> dict[Hashable, np.ndarray]:
+    """Brings small tensors to the CPU, flattened, in one transfer and so with one wait."""
+    device = next(iter(tensors.values())).device
+    joined = torch.cat([tensor.flatten().to(device, torch.float32) for tensor in tensors.values()]).cpu()
+    parts = joined.double().split([tensor.numel() for tensor in tensors.values()])
+    return {name: part.numpy() for name, part in zip(tensors, parts, strict=True)}

@@ -1,7 +1,8 @@
-"""Where a noise level lies in a run, and in the whole way from noise to picture."""
+"""Where a noise level lies in a run, and in the full trajectory from noise to picture."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,29 +12,24 @@ TOLERANCE = 1e-4  # relative; samplers rebuild sigmas through logarithms
 @dataclass(frozen=True)
 class Trajectory:
     sigmas: Sequence[float]
-    start: float = 0.0  # this run's share of the whole way: less than 0 to 1 for img2img and split schedules
-    end: float = 1.0
+    before: Sequence[float] = ()  # the full trajectory's other levels, for img2img and split schedules
+    after: Sequence[float] = ()
 
     @property
     def steps(self) -> int:
         return len(self.sigmas) - 1
 
-    @property
-    def falls(self) -> bool:
-        return bool(np.all(np.diff(self.sigmas) <= 0))
+    @cached_property
+    def levels(self) -> np.ndarray:
+        return np.array(self.sigmas)
 
     def step_of(self, sigma: float) -> float:
         """Fractional for a level between two of the schedule's."""
-        levels = np.asarray(self.sigmas)
-        nearest = int(np.abs(levels - sigma).argmin())
-        if abs(levels[nearest] - sigma) <= TOLERANCE * sigma:
+        nearest = int(np.abs(self.levels - sigma).argmin())
+        if abs(self.levels[nearest] - sigma) <= TOLERANCE * sigma:
             return float(nearest)
-        return float(np.interp(-sigma, -levels, np.arange(len(levels))))
+        return float(np.interp(-sigma, -self.levels, np.arange(len(self.levels))))
 
-    def fallen(self, step: float) -> float:
-        """The share of this run's fall in sigma that lies before this step."""
-        sigma = np.interp(step, np.arange(len(self.sigmas)), self.sigmas)
-        return float((self.sigmas[0] - sigma) / max(self.sigmas[0] - self.sigmas[-1], 1e-12))
-
-    def position(self, step: float) -> float:
-        return self.start + (self.end - self.start) * step / self.steps
+    def position(self, sigma: float) -> float:
+        """From 0 at pure noise to 1 at the picture."""
+        return (len(self.before) + self.step_of(sigma)) / max(len(self.before) + self.steps + len(self.after), 1)

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from ..caching.settings import check_choice, check_range
-from ..host.families import network_of
+from ..host.calls import network_of
 from .model import FramePack
 from .prompts import Conditioning, Prompt, section_prompts
 from .sections import CHANNELS, FORWARD, INVERTED, section_count

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import comfy.conds
 import comfy.model_base
 import comfy.supported_models
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from .keys import teach_lora_loader
 from .network import FramePackNetwork
-from .sections import history_tokens
+from .sections import WINDOW, history_tokens
 
 
 class FramePackConfig(comfy.supported_models.HunyuanVideo):
@@ -17,8 +18,15 @@ class FramePackConfig(comfy.supported_models.HunyuanVideo):
         return state_dict
 
 
+class _Unbatched(comfy.conds.CONDConstant):
+    def can_concat(self, other: Any) -> bool:
+        return other.cond is self.cond
+
+
 class FramePack(comfy.model_base.HunyuanVideo):
     """A HunyuanVideo to the host, so that it offers that model's LoRA names."""
+
+    open_share = 1 / WINDOW  # the history gives a section its layout, so that about one frame's worth is new
 
     def __init__(self, config: FramePackConfig, device: torch.device) -> None:
         flow = comfy.model_base.ModelType.FLOW
@@ -33,8 +41,11 @@ class FramePack(comfy.model_base.HunyuanVideo):
         frames_of_history = 4 * history_tokens(height, width) / (height * width)
         return super().memory_required([batch, channels, frames + frames_of_history, height, width])
 
-    def extra_conds(self, **_: Any) -> dict[str, Any]:
-        raise ValueError("A FramePack model cannot run in this sampler. Connect it to ARCache FramePack Sampler.")
+    def extra_conds(self, section: dict[str, Any] | None = None, **_: Any) -> dict[str, Any]:
+        """`section` holds the network's inputs. Passes with two prompts never share a batch."""
+        if section is None:
+            raise ValueError("A FramePack model cannot run in this sampler. Connect it to ARCache FramePack Sampler.")
+        return {name: _Unbatched(value) for name, value in section.items()}
 
 
 teach_lora_loader(FramePack)

@@ -1,15 +1,12 @@
 """FramePack's noise levels, and UniPC (Zhao et al., arXiv 2302.04867) as FramePack sets it up."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-
-from ..caching.prediction import GIVE
 
 MAX_ORDER = 3
 
@@ -44,69 +41,21 @@ def _step(x: Tensor, sigma: float, target: float, denoised: Tensor, others: list
     return x
 
 
-@dataclass(frozen=True)
-class _State:
-    """The solver just after an evaluation."""
-
-    sigma: float
-    x: Tensor
-    denoised: Tensor
-    earlier: list[tuple[float, Tensor]]
-
-    def predict(self, target: float) -> Tensor:
-        return _step(self.x, self.sigma, target, self.denoised, self.earlier)
-
-    def advance(self, target: float, latest: Tensor) -> "_State":
-        x = _step(self.x, self.sigma, target, self.denoised, [*self.earlier, (target, latest)])
-        return _State(target, x, latest, [(self.sigma, self.denoised), *self.earlier][: MAX_ORDER - 1])
-
-    def replay(self, gap: list[float], target: float, old: Tensor, new: Tensor) -> "_State":
-        """Through the sigmas in `gap`, with velocities on the line from `old` here to `new` at `target`."""
-        state = self
-        for sigma in gap:
-            velocity = torch.lerp(old, new, (sigma - self.sigma) / (target - self.sigma))
-            state = state.advance(sigma, state.predict(sigma) - sigma * velocity)
-        return state
-
-    def response(self, gap: list[float], target: float) -> float:
-        """How far x at `target` moves for each unit of `new` in a replay, which is linear."""
-        zero = torch.zeros(())
-        at_rest = _State(self.sigma, zero, zero, [(sigma, zero) for sigma, _ in self.earlier])
-        return float(at_rest.replay(gap, target, zero, zero + 1).predict(target))
-
-
-class Forecaster(Protocol):
-    @property
-    def open_to_revision(self) -> bool:
-        """Whether the latest prediction was a forecast that the next computed one should replace."""
-
-    def allow_for(self, shift: Tensor) -> None:
-        """The latest computed prediction now stands for a latent moved by `shift`."""
-
-
-def unipc(
-    denoise: Callable[[Tensor, int], Tensor], x: Tensor, sigmas: Sequence[float], cache: Forecaster | None = None
+def sample_unipc(
+    model: Callable[..., Tensor],
+    x: Tensor,
+    sigmas: Tensor,
+    extra_args: dict[str, Any],
+    callback: Callable[..., None],
+    **_: Any,
 ) -> Tensor:
-    """Evaluates `denoise(x, step)` once per step and returns its last prediction, with no step to zero.
-
-    A computed step shows what the `cache` should have forecast before it, so the solver takes those steps again.
-    """
-    state = anchor = _State(sigmas[0], x, denoise(x, 0), [])
-    old = (x - state.denoised) / sigmas[0]
-    gap: list[float] = []
-    for step, sigma in enumerate(sigmas[1:-1], 1):
-        x = state.predict(sigma)
-        latest = denoise(x, step)
-        if cache and cache.open_to_revision:
-            state, gap = state.advance(sigma, latest), [*gap, sigma]
-            continue
-        new = (x - latest) / sigma
-        if cache and gap:
-            missed = anchor.replay(gap, sigma, old, new).predict(sigma) - x
-            shift = missed / (1 - GIVE / sigma * anchor.response(gap, sigma))  # `new` was taken at the displaced x
-            new, latest = new + GIVE / sigma * shift, latest + (1 - GIVE) * shift
-            state = anchor.replay(gap, sigma, old, new)
-            cache.allow_for(shift)
-        state = anchor = state.advance(sigma, latest)
-        old, gap = new, []
-    return state.denoised
+    """A k-diffusion sampler. Evaluates once per step and returns its last prediction, with no step to zero."""
+    past: list[tuple[float, Tensor]] = []  # (sigma, denoised), newest first
+    for step, sigma in enumerate(sigmas[:-1].tolist()):
+        predicted = _step(x, past[0][0], sigma, past[0][1], past[1:]) if past else x
+        denoised = model(predicted, x.new_full(x.shape[:1], sigma), **extra_args)
+        callback({"i": step, "x": predicted, "denoised": denoised})
+        if past:
+            x = _step(x, past[0][0], sigma, past[0][1], [*past[1:], (sigma, denoised)])
+        past = [(sigma, denoised), *past][:MAX_ORDER]
+    return past[0][1]

@@ -4,13 +4,15 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import comfy.samplers
 import numpy as np
-from torch import Tensor
-
-from .probe import Copy, read_probe
+from torch import Tensor, nn
 
 Cond = dict[str, Any]
+
+
+def network_of(model: Any) -> nn.Module:
+    """The network in a host model, from under torch.compile's wrapper if there is one."""
+    return getattr(model.diffusion_model, "_orig_mod", model.diffusion_model)
 
 
 def _within(sigma: float, highest: float, lowest: float) -> bool:
@@ -50,22 +52,6 @@ class Call:
     @property
     def keeps_state(self) -> bool:
         return any(key == "ar_state" or "kv_cache" in str(key) for key in self.options)
-
-    def probes(self, copy: Copy) -> Iterator[Tensor]:
-        """z for the whole latent, under each list's first conditioning."""
-        for index, conds in enumerate(self.conds):
-            if conds:
-                sources = conds[0]["model_conds"]
-                ready = {
-                    name: source.process_cond(batch_size=len(self.x), area=None) for name, source in sources.items()
-                }
-                options = {
-                    **self.options,
-                    "sigmas": self.timestep,
-                    "cond_or_uncond": [index],
-                    "uuids": [conds[0]["uuid"]],
-                }
-                yield read_probe(self.model, self.x, self.timestep, comfy.samplers.cond_cat([ready]), options, copy)
 
     def signatures(self, sigma: float) -> dict[int, Hashable]:
         """By index, for each list that has an active conditioning."""

@@ -7,12 +7,10 @@ import numpy as np
 import pytest
 import torch
 from oricache.nodes.caching import tensors
-from oricache.nodes.caching.arcache import MAX_LAMBDA, FirstSection, HistorySchedule, relative_change
-from oricache.nodes.caching.budget import Budget, allowance
-from oricache.nodes.caching.forecast import History
-from oricache.nodes.caching.oricache import Accumulator, change_products, score
+from oricache.nodes.caching.arcache import MAX_LAMBDA, ARCache, FirstSection, relative_change
+from oricache.nodes.caching.forecast import SLOPE_MEMORY, History, kriging, slope_kept
+from oricache.nodes.caching.oricache import OriCache, change_products, score
 from oricache.nodes.caching.settings import CacheSettings
-from oricache.nodes.caching.trajectory import Trajectory
 
 SEEDS = range(20)
 CPU = torch.device("cpu")
@@ -43,14 +41,13 @@ def test_half_precision_does_not_overflow_the_scores(monkeypatch):
     assert float(relative_change(z[0], z[1])) == pytest.approx(float((exact[0] - exact[1]).norm(1) / exact[1].norm(1)))
 
 
-@pytest.mark.parametrize(
-    ("schedule", "expected"), [(Accumulator, [0, 1, 0, 0, 1, 1]), (HistorySchedule, [0, 0, 1, 0, 1, 1])]
-)
-def test_oricache_computes_at_the_threshold_and_arcache_beyond_it(schedule, expected):
-    running, decisions = schedule(1.0), []
-    for change in (0.5, 0.5, 0.25, 0.5, 0.75, math.nan):
-        decisions.append(running.due(change))
-        running.settle(decisions[-1])
+@pytest.mark.parametrize(("method", "expected"), [(OriCache, [0, 1, 0, 0, 1]), (ARCache, [0, 0, 1, 0, 1])])
+def test_oricache_computes_at_the_threshold_and_arcache_beyond_it(method, expected):
+    running, decisions = method.__new__(method), []
+    running.threshold, running.step_score = 1.0, sum
+    for change in (0.5, 0.5, 0.25, 0.5, 0.75):
+        decisions.append(bool(running.decide(1.0, {"signal": np.array([change])})))
+        running.commit(1.0, decisions[-1], [], None)
     assert decisions == expected
 
 
@@ -107,38 +104,19 @@ def test_a_forecast_that_would_overflow_is_foreseen():
     assert not past.stays_finite(past.weights(0.7, 4), 4e4)
 
 
-def shifted(steps, shift, start=0.0, end=1.0):
-    even = 1 - np.linspace(start, end, steps + 1)
-    return Trajectory(list(shift * even / (1 + (shift - 1) * even)), start, end)
-
-
-def planned(tau, trajectory, scores):
-    budget, computed = Budget(tau, trajectory), []
-    for step in range(trajectory.steps):
-        compute = bool(budget.weigh(float(step), scores[step])) or step == trajectory.steps - 1
-        budget.settle(compute)
-        computed += [step] * compute
-    return computed
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_whatever_the_scores_a_larger_tau_never_computes_more(seed):
-    chance = random.Random(seed)
-    trajectory = shifted(chance.randint(1, 60), chance.uniform(0.4, 8))
-    taus = sorted(chance.uniform(0, 12) for _ in range(6))
-    counts = [len(planned(tau, trajectory, [chance.lognormvariate(0, 2) for _ in range(60)])) for tau in taus]
-    assert counts == [allowance(tau, trajectory) for tau in taus] == sorted(counts, reverse=True)
-
-
 @pytest.mark.parametrize("seed", range(5))
-def test_the_scores_level_does_not_matter(seed):
-    scores = np.random.default_rng(seed).lognormal(size=50)
-    assert planned(1.5, shifted(50, 3), scores) == planned(1.5, shifted(50, 3), 1024 * scores)
-
-
-def test_a_late_part_of_the_way_skips_more_than_an_early_one():
-    early, late = (planned(1.5, shifted(20, 3, *span), [1.0] * 20) for span in ((0, 0.4), (0.6, 1)))
-    assert len(late) < len(early)
+def test_kriging_is_the_best_linear_guess_for_the_process_that_it_assumes(seed):
+    """Against a regression over simulated paths: a slope that wanders, plus a random walk."""
+    chance, roughness, tick = np.random.default_rng(seed), 0.2 * seed, 0.02
+    slope, kept, paths = chance.normal(size=40_000), math.exp(-tick / SLOPE_MEMORY), [np.zeros(40_000)]
+    for _ in range(100):
+        slope = kept * slope + math.sqrt(1 - kept**2) * chance.normal(size=40_000)
+        paths.append(paths[-1] + tick * slope + math.sqrt(roughness * tick) * chance.normal(size=40_000))
+    a, j, b = (int(n) for n in chance.integers([20, 50, 80], [40, 70, 100]))
+    hindsight = np.linalg.lstsq(np.stack([paths[a], paths[b]], 1), paths[j], rcond=None)[0]
+    assert kriging([0, a * tick, b * tick], [j * tick], roughness)[0, 1:] == pytest.approx(hindsight, abs=0.02)
+    trend = (paths[j] - paths[a]) @ paths[a] / (paths[a] @ paths[a])
+    assert slope_kept((j - a) * tick, a * tick, roughness) * (j - a) / a == pytest.approx(trend, abs=0.03)
 
 
 @pytest.mark.parametrize("shape", [(4096, 3072), (2, 64, 128), (5,), (6, 35, 128)])

@@ -1,11 +1,9 @@
 import itertools
-from types import SimpleNamespace
 
 import pytest
 import torch
 from miniatures import kit, video_kit, words
 from oricache.nodes.caching.record import Reason
-from oricache.nodes.framepack import solver
 
 HISTORY_TOKENS, NOISY_TOKENS = 4 + 4 + 32, 144  # at the miniature's size
 
@@ -107,36 +105,22 @@ def test_skipped_steps_run_no_block(moving_shapes, method, records):
 
 @pytest.mark.newest_only
 @pytest.mark.parametrize("mode", ["forward (F1)", "inverted"])
-def test_tuned_beats_paper_with_no_more_work(moving_shapes, records, mode):
+@pytest.mark.parametrize(("regime", "delta"), [("megapixel", 0.07), ("native", 0.05)])
+def test_tuned_beats_paper_with_no_more_work(moving_shapes, records, mode, regime, delta):
     """One video can go either way, as a small error may send the shape down another path."""
-    regime, leads = video_kit.REGIMES["megapixel"], []
+    regime, leads = video_kit.REGIMES[regime], []
     shared = {"mode": mode, "shift": regime.shift, "cfg": regime.cfg, "negative": words.conditioning("")}
     for seed in range(31, 35):
         reference, tuned, paper = (
             video_kit.sample(moving_shapes, 1, seed, **settings, **shared)
-            for settings in ({"delta": 0}, {"delta": 0.3}, {"delta": 0.07, "method": "paper"})
+            for settings in ({"delta": 0}, {"delta": 0.3}, {"delta": delta, "method": "paper"})
         )
         assert records[-2].computed <= records[-1].computed
         leads.append(video_kit.psnr(tuned, reference) - video_kit.psnr(paper, reference))
     assert sum(leads) / len(leads) >= 2
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_hindsight_recovers_the_uncached_path_when_velocity_is_linear_in_sigma(monkeypatch, seed):
-    """Whatever the forecasts were."""
-    monkeypatch.setattr(solver, "GIVE", 0.0)
-    torch.manual_seed(seed)
-    sigmas, (x, level, slope) = solver.noise_levels(12, 3.0), torch.randn(3, 8)
-    skipped = [False, *(torch.rand(10) < 0.6).tolist(), False]
-
-    def run(skips):
-        cache = SimpleNamespace(open_to_revision=False, allow_for=lambda shift: None)
-
-        def denoise(latent, step):
-            cache.open_to_revision = skips[step]
-            return latent - sigmas[step] * (level + slope * sigmas[step] + skips[step] * torch.randn(8))
-
-        return solver.unipc(denoise, x, sigmas, cache)
-
-    assert any(skipped)
-    torch.testing.assert_close(run(skipped), run([False] * 12), atol=1e-4, rtol=0)
+@pytest.mark.parametrize(("delta", "count"), [(0.05, 22), (0.1, 17), (0.2, 12), (0.3, 9)])
+def test_the_presets_keep_their_released_counts(moving_shapes, records, delta, count):
+    video_kit.sample(moving_shapes, 1, size=4, delta=delta)
+    assert records[0].computed == count

@@ -86,7 +86,7 @@ def test_memory_estimate_counts_history_and_cache(ours, monkeypatch):
     monkeypatch.setattr(
         comfy.model_management,
         "load_models_gpu",
-        lambda models, memory_required: (asked.append(memory_required), stock(models)),
+        lambda models, memory_required, **_: (asked.append(memory_required), stock(models)),
     )
     for settings in ({}, {"delta": 0.1, "method": "paper"}, {"delta": 0.1, "method": "paper", "cache_order": 4}):
         short_video(ours, **settings)

@@ -8,7 +8,7 @@ from comfy_extras.nodes_easycache import LazyCacheNode
 from miniatures import kit, untrained, words
 from miniatures.encoders import VAE
 from oricache.nodes.compare import OriCacheCompare
-from oricache.nodes.host.comparison import parse_taus
+from oricache.nodes.reporting.comparison import parse_taus
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 SAMPLING = {"seed": 4, "steps": 20, "cfg": 3.5, "sampler_name": "euler", "scheduler": "simple", "denoise": 1.0}

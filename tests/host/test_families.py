@@ -1,15 +1,15 @@
 """Each family, with the host's own class at miniature size and random weights."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
 from comfy_extras import nodes_flux
 from miniatures import kit, untrained
-from oricache.nodes.host import families
+from oricache.nodes.host.blocks import families
 
 WITHOUT_HOOKS = {"Lumina 2", "Z-Image", "HiDream", "Cosmos Predict2", "Anima", "AuraFlow", "UNet", "MiniMax H3"}
-UNLISTED = {"AuraFlow", "UNet", "MiniMax H3"}
 STEPS = 12
 
 
@@ -60,7 +60,7 @@ def test_family(name, method, records):
     assert record.computed < STEPS - 2
     assert calls * STEPS == stock_calls * record.computed
     assert (skipping - stock).norm() < 0.25 * stock.norm()
-    assert (record.probe == "latent") == (name in UNLISTED) == bool(record.notes)
+    assert not record.notes
     assert all(now.equal(then) for now, then in zip(tensors_in(subject.inputs), before, strict=True))
 
 
@@ -94,13 +94,13 @@ def test_a_replacement_network_is_cached_with_no_knowledge_of_it(records):
     _, stock_calls = subject.sample(subject.model)
     subject.model.model.diffusion_model = Quantised(subject.model.model.diffusion_model)
     assert subject.sample(kit.cached(subject.model))[1] < stock_calls
-    assert (records[0].model, records[0].probe) == ("Quantised", "latent")
 
 
-def test_a_module_that_has_moved_costs_only_that_familys_probe(monkeypatch, records):
-    monkeypatch.setitem(families.FAMILIES, "WanModel", families.Family("Wan", "blocks.0.moved"))
-    for name in ("Wan 2.1 T2V", "FLUX.1-dev"):
-        subject = Subject(name)
-        subject.sample(kit.cached(subject.model))
-    assert [record.probe for record in records] == ["latent", "first block"]
+def test_a_module_that_has_moved_costs_only_that_familys_paper_method(monkeypatch, records):
+    monkeypatch.setitem(families.FAMILIES, "WanModel", replace(families.FAMILIES["WanModel"], probe="blocks.0.moved"))
+    wan, flux = Subject("Wan 2.1 T2V"), Subject("FLUX.1-dev")
+    with pytest.raises(ValueError, match="Set method to tuned"):
+        kit.cached(wan.model, method="paper")
+    wan.sample(kit.cached(wan.model))
+    flux.sample(kit.cached(flux.model, method="paper"))
     assert all(record.computed < STEPS for record in records)

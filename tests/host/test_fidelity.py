@@ -8,9 +8,8 @@ from pathlib import Path
 import comfy.samplers
 import pytest
 import torch
-from bench import baselines, forecasts
+from bench import baselines, forecasts, metrics
 from miniatures import kit
-from oricache.nodes.host import families
 
 pytestmark = pytest.mark.newest_only
 
@@ -68,27 +67,33 @@ def test_tuned_beats_blended_spectrum(fidelity, family, records, regime, lead, t
     assert tuned >= fidelity(family, regime, 50, spectrum) + lead
 
 
-@pytest.mark.xdist_group("fidelity")
+@pytest.mark.parametrize("sampler", ["euler", "res_multistep"])
 @pytest.mark.parametrize(
-    ("family", "regime"),
-    [
-        ("flux", "megapixel"),
-        ("sd35", "megapixel"),
-        ("flux", "native"),
-        pytest.param("sd35", "native", marks=pytest.mark.xfail(reason="a known miss: about 3 dB below")),
-    ],
+    ("scheduler", "shift"), [("simple", 0.4), ("simple", 17), ("karras", 1), ("beta", 3), ("linear_quadratic", 1)]
 )
-def test_the_latent_probe_is_within_2_db_of_the_block_probe(fidelity, family, regime, records, monkeypatch):
-    with_blocks = fidelity(family, regime, 28, kit.cached)
-    monkeypatch.setattr(families, "FAMILIES", {})
-    assert fidelity(family, regime, 28, kit.cached) >= with_blocks - 2
-    assert [record.probe for record in records] == ["first block", "latent"]
+def test_the_default_is_5_db_above_fewer_steps_under_any_scheduler(trained, sampler, scheduler, shift):
+    model = kit.with_shift(trained("sd35"), shift)
+    reference, cached, fewer = (
+        kit.sample(one, steps, SEED, BATCH, sampler=sampler, scheduler=scheduler)
+        for one, steps in ((model, 28), (kit.cached(model), 28), (model, 13))
+    )
+    assert kit.psnr(model, cached, reference) >= kit.psnr(model, fewer, reference) + 5
 
 
-@pytest.mark.parametrize("regime", kit.REGIMES)
+def test_the_pretrained_model_keeps_its_detail_under_dpmpp_2m_and_karras(pretrained):
+    model = pretrained.noise_model(14.6)
+    reference, cached, fewer = (
+        kit.sample(one, steps, SEED, sampler="dpmpp_2m", scheduler="karras", **pretrained.inputs(2))
+        for one, steps in ((model, 25), (kit.cached(model), 25), (model, 13))
+    )
+    assert kit.psnr(model, cached, reference) >= max(kit.psnr(model, fewer, reference) - 2, 40)
+    kept = metrics.fine_detail(kit.pixels(model, cached)) / metrics.fine_detail(kit.pixels(model, reference))
+    assert kept.mean() == pytest.approx(1, abs=0.05)
+
+
 @pytest.mark.parametrize(("tau", "count"), [(5, 9), (2.5, 13)])
-def test_half_the_work_falls_in_the_first_15_of_50_steps(trained, family, records, regime, tau, count):
-    kit.sample(kit.cached(trained(family, regime), tau=tau), 50, SEED, 1, kit.REGIMES[regime].cfg)
+def test_half_the_work_falls_in_the_first_15_of_50_steps(trained, family, records, tau, count):
+    kit.sample(kit.cached(trained(family), tau=tau), 50, SEED, 1)
     assert records[0].computed == count
     assert sum(step.computed for step in records[0].steps[:15]) >= count / 2
 
@@ -106,16 +111,9 @@ MUST_SAVE = {
     "euler", "heun", "dpmpp_2m", "res_multistep", "uni_pc", "deis", "euler_ancestral", "dpmpp_2s_ancestral",
     "dpmpp_2m_sde", "er_sde",
 }  # fmt: skip
-MISSED = pytest.mark.xfail(reason="under 30 dB at CFG 3.5; its uncached picture is noise on flow models too")
 
 
-@pytest.mark.parametrize(
-    "sampler",
-    [
-        pytest.param(name, marks=[MISSED] * (name == "dpmpp_2s_ancestral_cfg_pp"))
-        for name in comfy.samplers.SAMPLER_NAMES
-    ],
-)
+@pytest.mark.parametrize("sampler", comfy.samplers.SAMPLER_NAMES)
 def test_every_sampler_saves_work_closely_or_says_why_not(trained, records, sampler):
     def sample(model):
         torch.manual_seed(SEED)

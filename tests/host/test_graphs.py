@@ -9,7 +9,7 @@ from oricache.nodes.caching.record import Reason
 # The published rule is far from the uncached result in any graph. Reined in, it is close enough to show a fault.
 SETTINGS = {"tuned": {}, "paper": {"method": "paper", "start_percent": 0.25, "max_consecutive_skips": 2}}
 SAME_PICTURE = {"two models", "PAG", "split schedule", "second pass"}  # as the plain graph's, or not comparable
-ROUTINE = {None, Reason.DUE, Reason.WARM_UP, Reason.LAST, Reason.OUTSIDE_RANGE, Reason.SKIP_CAP}
+ROUTINE = {None, Reason.DUE, Reason.PLANNED, Reason.WARM_UP, Reason.LAST, Reason.OUTSIDE_RANGE, Reason.SKIP_CAP}
 
 
 @functools.cache

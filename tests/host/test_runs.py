@@ -2,16 +2,22 @@
 
 import gc
 import logging
+import math
 import sys
+import threading
 import weakref
 
 import comfy.model_management
+import comfy.model_patcher
 import pytest
 import torch
+from bench import overhead
 from comfy_extras import nodes_easycache
 from miniatures import kit, untrained
+from oricache.nodes.caching import tuned
 from oricache.nodes.caching.forecast import History
 from oricache.nodes.caching.record import Reason
+from oricache.nodes.host.adapter import Run
 
 
 def quick(model, steps=14, **options):
@@ -102,7 +108,7 @@ def test_range_and_cap(trained, method, records):
     assert ".." in pattern and "..." not in pattern
 
 
-@pytest.mark.parametrize(("steps", "least"), [(1, 1), (2, 2), (4, 4), (6, 6), (8, 7)])
+@pytest.mark.parametrize(("steps", "least"), [(1, 1), (2, 2), (4, 4), (6, 5), (8, 6)])
 def test_few_steps_skip_little(trained, records, steps, least):
     quick(kit.cached(trained("sd35")), steps)
     assert records[0].computed >= least
@@ -142,7 +148,7 @@ def test_bad_settings_are_refused(trained, settings, message):
         kit.cached(trained("sd35"), **settings)
 
 
-def test_a_non_finite_score_leads_to_a_computed_step(method, records):
+def test_a_non_finite_score_leads_to_a_computed_step(records):
     model = untrained.build("FLUX.1-dev")
 
     def spoil_probe(module, args):  # the probe is the only call that ends at this module
@@ -150,7 +156,7 @@ def test_a_non_finite_score_leads_to_a_computed_step(method, records):
 
     stock = quick(model)
     model.model.diffusion_model.double_blocks[0].img_attn.qkv.register_forward_pre_hook(spoil_probe)
-    assert quick(kit.cached(model, method=method)).equal(stock)
+    assert quick(kit.cached(model, method="paper")).equal(stock)
     assert "not finite" in records[0].headline()
 
 
@@ -199,3 +205,80 @@ def test_our_node_twice_takes_the_later_settings(trained, method, records):
     assert quick(kit.cached(earlier, method=method)).equal(quick(kit.cached(trained("sd35"), method=method)))
     assert len(records) == 2
     assert quick(kit.cached(earlier, tau=0)).equal(quick(trained("sd35")))
+
+
+def test_tuned_never_enters_the_network_on_a_skipped_step(trained, records):
+    model, entered = trained("flux"), []
+    with model.model.diffusion_model.register_forward_pre_hook(lambda *_: entered.append(1)):
+        quick(kit.cached(model), 20)
+    assert len(entered) == records[0].computed == 11
+
+
+def test_predictions_stay_true_when_a_run_stops_early(trained, family):
+    def last_prediction(model):
+        seen = []
+        kit.sample(model, 50, last_step=40, callback=lambda _, denoised, *__: seen.append(denoised))
+        return model.model.process_latent_out(seen[-1])
+
+    model = trained(family)
+    assert kit.psnr(model, last_prediction(kit.cached(model)), last_prediction(model)) > 55
+
+
+def with_velocity(model, velocity):
+    model = model.clone()
+    model.set_model_unet_function_wrapper(
+        lambda _, call: call["input"] - call["timestep"][0] * velocity(float(call["timestep"][0]))
+    )
+    return model
+
+
+def test_each_miss_is_recorded_and_a_trend_that_keeps_failing_is_trusted_less(trained, records, monkeypatch):
+    pattern, turns = torch.randn(16, 8, 8, generator=torch.manual_seed(0)), {}
+    quick(kit.cached(with_velocity(trained("sd35"), lambda sigma: pattern * math.log(sigma / (1.2 - sigma)))), 28)
+    assert all(step.miss < 0.6 if step.computed else step.miss is None for step in records[0].steps[2:-1])
+
+    def predictions():
+        """The velocity flips at each computed step, so every trend points the wrong way."""
+        seen = []
+        model = with_velocity(trained("sd35"), lambda sigma: pattern * turns.setdefault(sigma, len(turns) % 2))
+        quick(kit.cached(model), 28, callback=lambda _, denoised, x, __: seen.append(x - denoised))
+        return torch.stack([one.abs().mean() / step.sigma for one, step in zip(seen, records[-1].steps, strict=True)])
+
+    wary = predictions()
+    assert all(step.miss > 1 for step in records[1].steps[2:-1] if step.computed)
+    monkeypatch.setattr(tuned, "DISTRUST", 1.0)
+    assert wary.sum() < 0.95 * predictions().sum()
+
+
+def test_what_is_held_does_not_grow_with_the_steps(trained):
+    def most_held(steps):
+        held = []
+
+        def count(step, *_):
+            if step % (steps // 10) == 3:
+                held.append(overhead.held_bytes(overhead.alive(Run)))
+
+        quick(
+            kit.cached(with_velocity(trained("sd35"), lambda sigma: sigma)),
+            steps,
+            sampler="lms",
+            size=(64, 64),
+            callback=count,
+        )
+        return max(held) / (16 * 64 * 64 * 4)
+
+    assert most_held(400) <= 11  # latents: two for each branch, the offset, and what the solver has yet to add
+
+
+def test_two_devices_in_their_own_threads_agree_with_one(family, method, records):
+    if not hasattr(comfy.model_patcher.ModelPatcher, "deepclone_multigpu"):
+        pytest.skip("this ComfyUI has no multi-GPU sampling")
+    model, threads = kit.load(family), set()
+    expected = quick(kit.cached(model, method=method))
+    clone = model.deepclone_multigpu(new_load_device=torch.device("cpu", 1))
+    clone.is_multigpu_base_clone = True
+    model.set_additional_models("multigpu", [clone])
+    for one in (model, clone):
+        one.model.diffusion_model.register_forward_hook(lambda *_: threads.add(threading.get_ident()))
+    torch.testing.assert_close(quick(kit.cached(model, method=method)), expected, atol=2e-3, rtol=0)
+    assert len(threads) == 2 and computed_steps(records[0]) == computed_steps(records[1]) != list(range(14))

@@ -5,24 +5,23 @@ from functools import partial
 from typing import Any
 from unittest import mock
 
-from oricache.nodes.caching import budget as budget_module
-from oricache.nodes.caching import prediction
-from oricache.nodes.caching.sampler_watch import SamplerWatch
-from oricache.nodes.caching.trajectory import Trajectory
-from oricache.nodes.host import calls, probe
+import numpy as np
+from oricache.nodes.caching import budget, tuned
+from oricache.nodes.caching.profile import Stream
+from oricache.nodes.host import patch
 
-
-def _no_probe(*_: Any) -> None:
-    raise probe.ProbeUnavailable("switched off")
-
+_replace = partial(partial, mock.patch.object)
 
 ABLATIONS: dict[str, Callable[[], Any]] = {
-    "hindsight correction": partial(mock.patch.object, SamplerWatch, "_follows_euler", return_value=False),
-    "allowance for drift in hindsight": partial(mock.patch.object, prediction, "GIVE", 0.0),
-    "trend (plain reuse)": partial(mock.patch.object, prediction, "damped", lambda _: 0.0),
-    "damping": partial(mock.patch.object, prediction, "damped", float),
-    "early weighting": partial(mock.patch.object, budget_module, "EARLY_OFFSET", 1e6),
-    "weighting by the fall in sigma": partial(mock.patch.object, Trajectory, "fallen", return_value=0.0),
-    "OriCache score": partial(mock.patch.object, budget_module, "SCORE_SWAY", 1.0),
-    "block probe (as for an unknown model)": partial(mock.patch.object, calls, "read_probe", _no_probe),
+    "the latent offset": _replace(tuned.Tuned, "_revise", lambda *arguments: arguments[-1]),
+    "the denoiser's Jacobian": _replace(Stream, "jacobian", lambda stream, sigma: stream.split(sigma, False)[0]),
+    "the dry run (as for a sampler that cannot be tried)": _replace(patch, "solver_of", lambda *_: None),
+    "placing by noise level (even gaps)": _replace(
+        Stream, "progress", lambda _, sigmas: np.linspace(0, 1, len(sigmas))
+    ),
+    "the last gap's weight": _replace(budget, "LAST_GAP", 1.0),
+    "the trend (plain reuse)": _replace(tuned, "slope_kept", lambda *_: 0.0),
+    "damping the trend": _replace(tuned, "slope_kept", lambda *_: 1.0),
+    "the third point in hindsight": _replace(tuned, "POINTS", 1),
+    "distrust after misses": _replace(tuned, "DISTRUST", 1.0),
 }

@@ -10,8 +10,8 @@ import comfy.model_sampling
 import torch
 from comfy.patcher_extension import WrapperExecutor, WrappersMP, get_all_wrappers
 from comfy_extras.nodes_easycache import EasyCacheNode
-from oricache.nodes.host.families import block_keys, family_of
-from oricache.nodes.host.probe import read_probe
+from oricache.nodes.host.blocks.families import block_keys
+from oricache.nodes.host.blocks.probe import read_probe
 from torch import Tensor
 
 from .forecasts import Forecast, Past, reuse
@@ -157,7 +157,7 @@ def easycache(model: Any, threshold: float, start: float, end: float) -> Any:
     def wrapper(apply_model: Any, call: Args) -> Tensor:
         network = apply_model.__self__.diffusion_model
         forward = stock = network.forward
-        if not hasattr(network, "_forward") or family_of(network).name == "SD3":
+        if not hasattr(network, "_forward") or hasattr(network, "joint_blocks"):
             wrappers = get_all_wrappers(WrappersMP.DIFFUSION_MODEL, call["c"]["transformer_options"])
             forward = WrapperExecutor.new_class_executor(stock, network, wrappers).execute
         with mock.patch.object(network, "forward", lambda x, *args, **kwargs: forward(x.clone(), *args, **kwargs)):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from miniatures import kit
-from oricache.nodes.host.families import block_keys
+from oricache.nodes.host.blocks.families import block_keys
 
 from . import baselines, forecasts
 from .measuring import Meter, Row

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 from miniatures import kit, train, untrained, video_kit
-from oricache.nodes.framepack.caches import SectionCache
-from oricache.nodes.host.families import block_keys
-from oricache.nodes.host.run import Run
+from oricache.nodes.host.adapter import Run
+from oricache.nodes.host.blocks.families import block_keys
 from safetensors.torch import save_file
 
 from .figures import table
@@ -28,12 +27,12 @@ REAL_FLUX = {
 REPEATS = 19  # of those three blocks, to make FLUX's 57
 
 
-def _alive(kind: type) -> Any:
-    return next(thing for thing in reversed(gc.get_objects()) if issubclass(type(thing), kind) and vars(thing))
+def alive(kind: type) -> Any:
+    return next(thing for thing in reversed(gc.get_objects()) if issubclass(type(thing), kind))
 
 
-def _held_bytes(root: Any) -> int:
-    seen, waiting, storages = set(), [root], {}
+def held_bytes(run: Any) -> int:
+    seen, waiting, storages = set(), [run.engine], {}
     while waiting:
         thing = waiting.pop()
         if id(thing) in seen or isinstance(thing, type | ModuleType | FunctionType):
@@ -68,9 +67,9 @@ def _steps(model: Any, **inputs: Any) -> tuple[list[float], list[bool], int]:
         nonlocal start
         seconds.append(clock() - start)
         if cached:
-            run = _alive(Run)
-            computed.append(run.record.steps[-1].computed)
-            held.append(_held_bytes(run))
+            run = alive(Run)
+            computed.append(run.engine.method.record.steps[-1].computed)
+            held.append(held_bytes(run))
         start = clock()
 
     gc.collect()
@@ -124,7 +123,7 @@ def _framepack() -> list[list[str]]:
     held = []
 
     def watching(apply_model: Any, call: Any) -> Any:
-        held.append(_held_bytes(_alive(SectionCache)))
+        held.append(held_bytes(alive(Run)))
         return apply_model(call["input"], call["timestep"], **call["c"])
 
     model.set_model_unet_function_wrapper(watching)

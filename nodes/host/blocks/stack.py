@@ -32,7 +32,7 @@ class StackPass:
     """
 
     keys: list[BlockKey]
-    tokens: int | None = None  # how many trailing image tokens matter, if not all
+    tokens: int = 0  # how many trailing image tokens matter, if not all
     residual: Tensor | None = None
     _entered: list[Tensor] | None = None
     _skipping: bool = False

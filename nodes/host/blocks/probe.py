@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import comfy.model_management
+import comfy.samplers
 import torch
 from comfy.patcher_extension import WrappersMP
 from torch import Tensor
 
-from .families import family_of, network_of
+from ..calls import Call, network_of
+from .families import family_of
 
 Copy = Callable[[Tensor], Tensor]
 
@@ -27,7 +29,7 @@ class _Reached(BaseException):
 
 def eager() -> Any:
     """Within this, compiled models run as plain Python: short passes neither compile nor meet a stale graph."""
-    return torch.compiler.set_stance("force_eager")
+    return getattr(torch.compiler, "set_stance", contextlib.nullcontext)("force_eager")  # from torch 2.6
 
 
 def _no_prefetch(executor: Any, *args: Any, **kwargs: Any) -> Any:
@@ -66,8 +68,7 @@ def read_probe(
 ) -> Tensor:
     """What `copy` takes of z. No one else's ControlNet, wrapper or hook runs, so none of them sees an extra call."""
     network = network_of(model)
-    path = family_of(network).probe
-    if path is None:
+    if not (family := family_of(network)):
         raise ProbeUnavailable("the model is not in the table of families")
     found: list[Tensor] = []
 
@@ -78,15 +79,26 @@ def read_probe(
 
     bare = without_prefetch({key: value for key, value in options.items() if key not in _EXTENSION_POINTS})
     try:
-        with network.get_submodule(path).register_forward_pre_hook(leave), eager():
+        with network.get_submodule(family.probe).register_forward_pre_hook(leave), eager():
             model.apply_model(x, sigma, transformer_options=bare, **inputs)
     except _Reached:
         pass
-    except comfy.model_management.InterruptProcessingException:
+    except (comfy.model_management.InterruptProcessingException, comfy.model_management.OOM_EXCEPTION):
         raise
     except Exception as error:  # such as a model that needs another pack's wrapper in order to run
         raise ProbeUnavailable(f"its first block could not be read ({type(error).__name__})") from error
-    _end_allocation_graph()
+    finally:
+        _end_allocation_graph()
     if not found:
         raise ProbeUnavailable("its first block was never called")
     return found.pop()
+
+
+def probes(call: Call, copy: Copy) -> Iterator[Tensor]:
+    """z for the whole latent, under each list's first conditioning."""
+    for index, conds in enumerate(call.conds):
+        if conds:
+            sources = conds[0]["model_conds"]
+            ready = {name: source.process_cond(batch_size=len(call.x), area=None) for name, source in sources.items()}
+            options = {**call.options, "sigmas": call.timestep, "cond_or_uncond": [index], "uuids": [conds[0]["uuid"]]}
+            yield read_probe(call.model, call.x, call.timestep, comfy.samplers.cond_cat([ready]), options, copy)

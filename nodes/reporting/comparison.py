@@ -16,8 +16,8 @@ from torch import Tensor
 
 from ..caching.record import Record
 from ..caching.settings import MAX_TAU, OriCacheSettings
-from ..showing.sheet import Trial
-from .patch import patch_model, without_caches
+from ..host.patch import patch_model, without_caches
+from .sheet import Trial
 
 MAX_TRIALS = 8
 MAX_TEXT = 200

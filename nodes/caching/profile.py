@@ -1,0 +1,53 @@
+"""What is assumed of a model that has not been measured. docs/methods.md derives each rule."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+LAYOUT = 0.3  # the noise ratio at which layout settles, over the root of the latent's element count
+LATE_WEIGHT = 0.43  # progress is this power of the relative noise level; lower favours late steps
+JACOBIAN = 0.8  # how much of a small shift of the latent the denoiser follows, once layout has settled
+NOISE_FOLLOWED = 0.5  # likewise for a sampler's fresh noise
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One picture, video or sound in the sampler's latent."""
+
+    elements: int
+    flow: bool = True  # x = (1 − σ) x₀ + σ ε, and otherwise x = x₀ + σ ε
+    shift: float = 1.0  # of its own noise level against the sampler's
+    open_share: float = 1.0  # of its elements, whose layout the conditioning does not give
+
+    @property
+    def _layout_ratio(self) -> float:
+        return LAYOUT * math.sqrt(self.elements * self.open_share)
+
+    def _flow_level(self, sigma: np.ndarray | float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The stream's own s, the scale α that takes x to flow coordinates, and κ = d ln s / d ln σ for its shift."""
+        alpha = np.ones_like(sigma) if self.flow else 1 / (1 + np.asarray(sigma))
+        s = np.clip(alpha * sigma, 1e-9, 1)
+        kappa = 1 / (1 + (self.shift - 1) * s)
+        return self.shift * s * kappa, alpha, kappa
+
+    def clock(self, sigma: np.ndarray | float) -> np.ndarray:
+        """The time in which the velocity changes evenly: 0 at pure noise, and −ln σ plus a constant near the end."""
+        s = self._flow_level(sigma)[0]
+        return np.log1p(self._layout_ratio * (1 - s) / s)
+
+    def progress(self, sigma: np.ndarray) -> np.ndarray:
+        """From 0 to 1, so that gaps of equal progress cost the picture equally."""
+        return -np.expm1(-LATE_WEIGHT * self.clock(sigma))
+
+    def split(self, sigma: float, stochastic: bool) -> tuple[float, float]:
+        """F and h in denoised = F x + h y, where y is what is forecast. With no fresh noise, −y is the velocity."""
+        s, alpha, kappa = self._flow_level(sigma)
+        followed = NOISE_FOLLOWED if stochastic else 1.0
+        return float(alpha * (1 - kappa * (1 - followed))), float(kappa * (1 - (1 - s) * followed))
+
+    def jacobian(self, sigma: float) -> float:
+        """∂ denoised / ∂x, in the directions in which forecasts err."""
+        s, alpha, kappa = self._flow_level(sigma)
+        own = JACOBIAN * (1 - s) / ((1 - s) ** 2 + (1.5 * s / self._layout_ratio) ** 2)
+        return float(alpha * (1 - kappa * (1 - own)))

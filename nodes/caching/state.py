@@ -1,0 +1,40 @@
+"""Every tensor that a run holds."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from .correction import Offset
+from .forecast import History
+from .record import Reason
+
+
+@dataclass(eq=False)
+class Branch:
+    """One conditioning list in one guidance pass."""
+
+    index: int  # among its pass's lists: 0 is the positive
+    histories: dict[Hashable, History] = field(default_factory=dict)  # by stream, or in `paper` by conditioning
+    latest: list[Tensor] = field(default_factory=list)  # this evaluation's values, until they join the histories
+    force: Reason | None = None
+
+
+@dataclass
+class State:
+    branches: dict[Hashable, Branch] = field(default_factory=dict)
+    probes: list[Tensor] = field(default_factory=list)  # z at the latest steps, newest first
+    offsets: list[Offset] = field(default_factory=list)  # by stream
+    unread: dict[Hashable, Tensor] = field(default_factory=dict)  # small, and waiting for the next transfer
+    mask: Tensor | None = None
+
+    def clear(self) -> None:
+        """Frees them in place, as an error's traceback may still point at any part."""
+        for branch in self.branches.values():
+            branch.histories.clear()
+            branch.latest.clear()
+        for offset in self.offsets:
+            offset.clear()
+        for part in (self.branches, self.probes, self.unread):
+            part.clear()
+        self.mask = None

@@ -1,0 +1,1 @@
+"""The way into a network's blocks, which only `method=paper` takes."""

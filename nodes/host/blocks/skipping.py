@@ -1,0 +1,114 @@
+"""`method=paper`'s passes: reads the first block, and skips the block stack by adding its residual."""
+
+import math
+from collections.abc import Hashable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import comfy.model_management
+import torch
+from comfy.patcher_extension import WrappersMP, add_wrapper_with_key, copy_nested_dicts
+from torch import Tensor
+
+from ...caching.record import Reason
+from ...caching.residual import ResidualMethod
+from ...caching.state import Branch
+from ..adapter import KEY, Executor, Wrap
+from ..calls import Call, network_of
+from .families import block_keys, family_of
+from .probe import ProbeUnavailable, eager, probes
+from .stack import MEASURING, StackPass
+
+COMPILE_KEY = "torch.compile"
+
+
+@dataclass
+class BlockPasses:
+    method: ResidualMethod
+    shapes: Sequence[Sequence[int]]  # of the latent's streams
+    reads_blocks = True
+    _has_probe: bool = True
+
+    def install(self, wrap: Wrap) -> None:
+        wrap(WrappersMP.PREPARE_SAMPLING, self._reserve_memory)
+
+    def _reserve_memory(self, executor: Executor, patcher: Any, shape: Any, *args: Any, **kwargs: Any) -> Any:
+        """ComfyUI sizes its reserve by the batch, so the batch is inflated."""
+        model, network, settings = patcher.model, network_of(patcher.model), self.method.settings
+        family, patch = family_of(network), getattr(network, "patch_size", 1)
+        cells = sum(math.prod(stream[2:]) for stream in self.shapes)
+        tokens = self.method.tokens or cells / (patch**2 if isinstance(patch, int) else math.prod(patch))
+        width = network.get_submodule(family.probe).in_features if family else 0
+        held = 2 + (0 if settings.storage_device else settings.cache_order + 1 + self.method.probes_held)
+        cache = held * shape[0] * tokens * width * comfy.model_management.dtype_size(model.get_dtype_inference())
+        return executor(patcher, (shape[0] * (1 + cache / model.memory_required(shape)), *shape[1:]), *args, **kwargs)
+
+    def probe(self, call: Call) -> None:
+        try:
+            if self._has_probe:
+                self.method.observe_probes(probes(call, self.method.watched))
+        except ProbeUnavailable as cause:
+            self._has_probe = False
+            self.method.record.note(f"The paper's rule cannot run: {cause}.")
+
+    def run(
+        self, executor: Executor, call: Call, branches: dict[int, Branch], sigma: float, skip: bool
+    ) -> list[Tensor]:
+        hooked = replace(call, model_options=copy_nested_dicts(call.model_options))
+        wrapper = partial(self._model_call, call, branches, sigma, skip, set())
+        add_wrapper_with_key(WrappersMP.APPLY_MODEL, KEY, wrapper, hooked.model_options, is_model_options=True)
+        if skip:
+            hooked.options["wrappers"][WrappersMP.APPLY_MODEL].pop(COMPILE_KEY, None)
+        with eager() if skip else nullcontext():
+            predictions = executor(*hooked.arguments)
+        for branch in branches.values():
+            if not branch.histories:
+                branch.force = branch.force or Reason.NO_HOOKS
+        return predictions
+
+    def _model_call(
+        self,
+        call: Call,
+        branches: dict[int, Branch],
+        sigma: float,
+        skip: bool,
+        seen: set[Hashable],
+        executor: Executor,
+        x: Tensor,
+        t: Tensor,
+        concat: Any,
+        text: Any,
+        control: Any,
+        options: dict[str, Any],
+        **inputs: Any,
+    ) -> Tensor:
+        """The APPLY_MODEL wrapper, perhaps in a device's own thread. The rows of `x` are one chunk per conditioning."""
+        blocks = block_keys(network_of(executor.class_obj))
+        chunks = list(zip(options["cond_or_uncond"], options["uuids"], strict=False))
+        tiled = seen.intersection(chunks) or not _is_whole(call, x, chunks)
+        seen.update(chunks)
+        for branch in branches.values() if tiled or not blocks else ():
+            branch.force = branch.force or (Reason.TILED if tiled else Reason.NO_HOOKS)
+        if not blocks or any(branch.force for branch in branches.values()):
+            return executor(x, t, concat, text, control, options, **inputs)
+
+        stack, owners = StackPass(blocks, self.method.tokens), [(branches[index], uuid) for index, uuid in chunks]
+        if skip and all(uuid in branch.histories for branch, uuid in owners):
+            rows = [b.histories[uuid].combine(self.method.weights(b, uuid, sigma), x.device) for b, uuid in owners]
+            options = stack.replaying(options, torch.cat(rows) if rows[1:] else rows[0])
+            del rows
+        else:
+            options = stack.measuring(options)
+        prediction = executor(x, t, concat, text, control, options, **inputs, **MEASURING)
+        if stack.residual is not None and not stack.skipped:
+            for (branch, uuid), residual in zip(owners, stack.residual.chunk(len(chunks)), strict=True):
+                self.method.observe(branch, uuid, sigma, residual)
+        return prediction
+
+
+def _is_whole(call: Call, x: Tensor, chunks: list[tuple[int, Hashable]]) -> bool:
+    """Whether `x` is the latent itself, or its conditionings' areas, and not some wrapper's tiles."""
+    has_areas = any("area" in cond for conds in call.conds for cond in conds or ())
+    return len(x) == len(call.x) * len(chunks) and (has_areas or x.shape[2:] == call.x.shape[2:])

@@ -1,0 +1,1 @@
+"""What runs did: the store of records, the report, and comparisons."""

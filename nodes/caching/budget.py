@@ -14,18 +14,24 @@ from .trajectory import Trajectory
 
 ALWAYS = 4  # a run of this many evaluations skips nothing
 WARM_UP = 2  # evaluations, which give the first slope
-STOCHASTIC_SAVING = 0.36  # per unit of τ
+VOLATILE_SAVING = 0.36  # per unit of τ
+VOLATILE_COST = 2.2e-5  # per τ²; at the default τ, the miniatures then keep about 35 dB or more
 LAST_GAP = 2.0  # its error counts this much more, as no later step denoises it
 SHORT = 12  # evaluations
 NEAR_LEVELS = 0.015  # in a short run, a level whose neighbours are this close in flow sigma says nothing new
 
 
-def full_count(tau: float, evaluations: int, stochastic: bool = False) -> int:
+def full_count(tau: float, evaluations: int, volatile: bool = False) -> int:
     """Of a full trajectory. Longer runs skip a larger share, and short ones round down."""
     optional = max(evaluations - ALWAYS, 0)
     count = min(evaluations, ALWAYS) + optional / (1 + 0.14 * tau * optional**0.65)
     count = math.ceil(count - np.interp(evaluations, [8, 20], [0.7, 0.1]))
-    return max(count, math.ceil(evaluations / (1 + STOCHASTIC_SAVING * tau) - 0.1)) if stochastic else count
+    return max(count, math.ceil(evaluations / (1 + VOLATILE_SAVING * tau) - 0.1)) if volatile else count
+
+
+def cost_limit(tau: float, solver: Solver) -> float:
+    """Under a volatile solver the budget alone is not safe, as some magnify errors a hundred times more than others."""
+    return VOLATILE_COST * tau**2 if solver.volatile else math.inf
 
 
 def _redundant(sigmas: np.ndarray, stream: Stream) -> np.ndarray:
@@ -42,10 +48,10 @@ def evaluation_budget(tau: float, trajectory: Trajectory, solver: Solver, stream
     per_step = round(evaluations / trajectory.steps) or 1
     levels = np.array([*trajectory.before, *trajectory.sigmas, *trajectory.after])
     first, others = len(trajectory.before), len(trajectory.before) + len(trajectory.after)
-    count = full_count(tau, evaluations + others * per_step, solver.stochastic)
+    count = full_count(tau, evaluations + others * per_step, solver.volatile)
     if not others:
         distinct = evaluations - len(_redundant(solver.sigmas, streams[0]))
-        return min(count, max(full_count(tau, distinct, solver.stochastic), count - 1))
+        return min(count, max(full_count(tau, distinct, solver.volatile), count - 1))
     # Each step's share grows with its progress, until the step is computed whole.
     widths = sum(np.diff(stream.progress(np.append(levels[:-1], levels[-2]))) for stream in streams) + 1e-9
     scales = np.geomspace(1, 1e10, 200)
@@ -56,36 +62,44 @@ def evaluation_budget(tau: float, trajectory: Trajectory, solver: Solver, stream
     return int(np.clip(share, WARM_UP + 1, evaluations))
 
 
-def _gap_costs(progress: np.ndarray, longest: int) -> np.ndarray:
-    """[b, i] is the squared error of a straight line over the gap from evaluation b − 1 − i to b."""
-    progress = np.maximum.accumulate(progress)
+def _gap_errors(times: np.ndarray, weights: np.ndarray, longest: int) -> tuple[np.ndarray, np.ndarray]:
+    """[b, i] is Σⱼ weightⱼ (tⱼ − tₐ)(t_b − tⱼ) over the gap from a = b − 1 − i to b, and then that gap's length."""
+    ends = np.arange(len(times))[:, None]
+    starts = (ends - 1 - np.arange(longest)).clip(0)
+    m0, m1, m2 = (sums[ends] - sums[starts] for sums in (np.cumsum(weights * times**power) for power in range(3)))
+    a, b = times[starts], times[ends]
+    errors = np.where(ends - starts > 1, (a + b) * m1 - m2 - a * b * m0, 0).clip(0)
+    errors[-1] *= LAST_GAP
+    return errors, b - a
+
+
+def _gap_costs(solver: Solver, stream: Stream, longest: int) -> np.ndarray:
+    """The expected squared error of the result, from drawing a straight line across each gap."""
+    if solver.volatile:  # a random walk, of which each skipped step misses its own part
+        weights = np.square(solver.influence() * np.exp(-stream.clock(solver.sigmas)))
+        errors, lengths = _gap_errors(solver.clock(stream), weights, longest)
+        return errors / lengths.clip(1e-9)
+    progress = np.maximum.accumulate(stream.progress(solver.sigmas))
     repeats = np.flatnonzero(np.diff(progress)[1:] < 1e-6 * progress[2:]) + 1
     progress[repeats] = (progress[repeats - 1] + progress[repeats]) / 2  # Heun's first guess at a level is halfway
-    widths = np.append(np.diff(progress), 0)
-    ends = np.arange(len(progress))[:, None]
-    starts = (ends - 1 - np.arange(longest)).clip(0)
-    m0, m1, m2 = (sums[ends] - sums[starts] for sums in (np.cumsum(widths * progress**power) for power in range(3)))
-    a, b = progress[starts], progress[ends]
-    errors = (a + b) * m1 - m2 - a * b * m0
-    errors[-1] *= LAST_GAP
-    return np.square(errors)
+    return np.square(_gap_errors(progress, np.append(np.diff(progress), 0), longest)[0])
 
 
-def place(sigmas: np.ndarray, streams: Sequence[Stream], count: int, start: int = 0) -> list[int]:
-    """The cheapest `count` evaluations from `start` to the last, both included, by dynamic programming."""
-    if not start and len(sigmas) > WARM_UP and 1 not in _redundant(sigmas, streams[0]):
-        return [0, *place(sigmas, streams, count - 1, 1)]
-    size = len(sigmas) - start
-    count = max(count, 2)
+def place(solver: Solver, streams: Sequence[Stream], count: int, start: int = 0, limit: float = math.inf) -> list[int]:
+    """The cheapest `count` evaluations from `start` to the last, or as many more as keep the cost within `limit`."""
+    total = len(solver.sigmas)
+    if not start and total > WARM_UP and 1 not in _redundant(solver.sigmas, streams[0]):
+        return [0, *place(solver, streams, count - 1, 1, limit)]
+    size, count = total - start, max(count, 2)
     if count >= size:
-        return list(range(start, len(sigmas)))
+        return list(range(start, total))
     longest = min(math.ceil(8 * size / count), size)
-    costs = sum(_gap_costs(stream.progress(sigmas), longest)[start:] for stream in streams)
     ends = np.arange(size)
     starts = ends[:, None] - 1 - np.arange(longest)
+    costs = sum(_gap_costs(solver, stream, longest)[start:] for stream in streams) / len(streams)
     costs, starts = np.where(starts < 0, np.inf, costs), starts.clip(0)
-    best, choices = np.where(ends, np.inf, 0), []
-    for _ in range(count - 1):
+    best, choices = np.where(ends, np.inf, 0), []  # dynamic programming, over one more gap each time
+    while len(choices) < count - 1 or (best[-1] > limit and len(choices) < size - 1):
         totals = best[starts] + costs
         choices.append(totals.argmin(1).astype(np.int16))
         best = totals[ends, choices[-1]]

@@ -53,7 +53,7 @@ class Method(ABC):
         return x
 
     @abstractmethod
-    def commit(self, sigma: float, computed: bool, branches: list[Branch], guided: Tensor) -> Tensor:
+    def commit(self, step: Step, branches: list[Branch], guided: Tensor) -> Tensor:
         """Ends an evaluation. Returns the prediction for the sampler."""
 
     def finish(self) -> Tensor | None:
@@ -83,17 +83,24 @@ class Engine:
     section: int = 0
     now: Evaluation = field(default_factory=Evaluation)
     _skipped: int = 0  # in a row
+    _has_skipped: bool = False
+
+    @property
+    def _idle(self) -> bool:
+        """Off, with no correction to carry on."""
+        return bool(self.off) and not self._has_skipped
 
     def decide(self, timestep: Tensor, x: Tensor) -> None:
         """The evaluation's one wait for the device."""
         method, state, now = self.method, self.method.state, self.now
-        method.measure(x)
+        if not self._idle:
+            method.measure(x)
         peaks = [peak.to(x.device) for history in self._histories() for peak in history.peaks]
         highest = torch.stack([x.new_zeros((), dtype=torch.float32), *peaks]).max()
         readings = fetch({"sigma": timestep, "peak": highest, **state.unread})
         state.unread.clear()
         now.sigma, now.peak = float(readings["sigma"][0]), float(readings["peak"][0])
-        now.reason = self._reason(now.sigma, method.decide(now.sigma, readings))
+        now.reason = self.off if self._idle else self._reason(now.sigma, method.decide(now.sigma, readings))
         if not math.isfinite(now.peak):
             now.reason = now.reason or Reason.NOT_FINITE
 
@@ -143,13 +150,22 @@ class Engine:
                 self.now = Evaluation(now.sigma, reason, now.peak)
                 raise Unforeseen
 
-    def commit(self, guided: Tensor) -> tuple[Tensor, Step]:
+    def stop(self, reason: Reason) -> None:
+        """Nothing more is skipped, and nothing is learned from this evaluation."""
+        self.off = self.off or reason
+        for branch in self.now.branches.values():
+            branch.latest.clear()
+
+    def commit(self, guided: Tensor) -> Tensor:
         method, now, self.now = self.method, self.now, Evaluation()
         assert now.sigma is not None
-        reason = now.reason if now.passes else self.off or Reason.BYPASSED
+        reason = now.reason if now.passes and not self._idle else self.off or Reason.BYPASSED
         step = Step(now.sigma, reason, method.accumulated, method.threshold, self.section)
-        guided = method.commit(now.sigma, step.computed, list(now.branches.values()), guided)
+        method.record.steps.append(step)
+        if not self._idle:
+            guided = method.commit(step, list(now.branches.values()), guided)
+        self._has_skipped |= not step.computed
         self._skipped = 0 if step.computed else self._skipped + 1
         if step.computed:
             method.state.branches = now.branches
-        return guided, step
+        return guided

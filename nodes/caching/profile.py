@@ -18,6 +18,7 @@ class Stream:
     elements: int
     flow: bool = True  # x = (1 − σ) x₀ + σ ε, and otherwise x = x₀ + σ ε
     shift: float = 1.0  # of its own noise level against the sampler's
+    carried: bool = False  # the sampler holds it scaled by σ / s, and otherwise its velocity is scaled by ds / dσ
     open_share: float = 1.0  # of its elements, whose layout the conditioning does not give
 
     @property
@@ -29,7 +30,8 @@ class Stream:
         alpha = np.ones_like(sigma) if self.flow else 1 / (1 + np.asarray(sigma))
         s = np.clip(alpha * sigma, 1e-9, 1)
         kappa = 1 / (1 + (self.shift - 1) * s)
-        return self.shift * s * kappa, alpha, kappa
+        own = self.shift * s * kappa
+        return (own, alpha * kappa, np.ones_like(kappa)) if self.carried else (own, alpha, kappa)
 
     def clock(self, sigma: np.ndarray | float) -> np.ndarray:
         """The time in which the velocity changes evenly: 0 at pure noise, and −ln σ plus a constant near the end."""

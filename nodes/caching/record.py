@@ -17,6 +17,8 @@ class Reason(str, Enum):
     SURPRISE = "the last forecast missed by far more than those before it"
     OFF = "the cache is off (its threshold is 0)"
     FEW_STEPS = "the run has too few steps to skip any safely"
+    LOW_THRESHOLD = "the threshold is too low to skip any of so few steps; raise it to skip"
+    CALIBRATING = "the model is being measured, so every step is computed"
     WARM_UP = "the first steps are always computed"
     LAST = "the last step is always computed"
     OUTSIDE_RANGE = "outside start_percent to end_percent"
@@ -27,9 +29,12 @@ class Reason(str, Enum):
     MASKED = "the mask leaves too little free to tell what the sampler does"
     RIVAL = "another cache is acting on this model"
     TILED = "the model runs in tiles or pieces, which cannot be followed from step to step"
+    RESIZED = "the sampler changes the latent's size"
+    UNSTABLE = "the sampler would magnify a forecast's error too much"
     STATEFUL = "the model keeps state between calls (a KV cache), so every call must run"
     NO_HOOKS = "the model's blocks could not be hooked; method=tuned needs no hooks"
     BYPASSED = "the guider calls the model in a way that the cache cannot see"
+    SEVERAL = "the guider hands the sampler several predictions, as for an inner loop"
     RISING = "the sampler steps back to higher noise"
     OFF_SCHEDULE = "the sampler chooses its own noise levels"
     RENOISED = "the sampler replaces most of the noise at each step"
@@ -74,6 +79,10 @@ class Record:
     status: str = "running"  # then "finished" or "stopped"
     steps: list[Step] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    profile: str | None = None  # what a calibrating run measured
+    playback: list[tuple[int, str]] = field(
+        default_factory=list
+    )  # a video's sections in that order, with their prompts
 
     @property
     def computed(self) -> int:
@@ -110,6 +119,8 @@ class Record:
             "evaluations": len(self.steps),
             "expected": max(self.expected, len(self.steps)),
             "notes": list(self.notes),
+            "profile": self.profile,
+            "playback": [{"section": section, "prompt": prompt} for section, prompt in self.playback],
             "settings": asdict(self.settings),
             "steps": [step.as_dict() for step in self.steps[first_step:]],
         }

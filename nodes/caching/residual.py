@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .engine import Method, Readings
 from .forecast import History
-from .record import Reason, Record
+from .record import Reason, Record, Step
 from .settings import CacheSettings
 from .state import Branch
 from .trajectory import Trajectory
@@ -51,7 +51,7 @@ class ResidualMethod(Method):
     def observe(self, branch: Branch, key: Hashable, sigma: float, residual: Tensor) -> None:
         branch.histories.setdefault(key, History(self.settings)).add(sigma, residual)
 
-    def commit(self, sigma: float, computed: bool, branches: list[Branch], guided: Tensor) -> Tensor:
-        if computed:
+    def commit(self, step: Step, branches: list[Branch], guided: Tensor) -> Tensor:
+        if step.computed:
             self.accumulated = 0.0
         return guided

@@ -53,6 +53,8 @@ class OriCacheSettings(CacheSettings):
     score: str = "combined"
     start_percent: float = 0.0
     end_percent: float = 1.0
+    calibrate: bool = False
+    profile: str = ""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -2,13 +2,17 @@
 
 from collections import deque
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from .profile import Stream
 from .record import Reason
 from .trajectory import TOLERANCE, Trajectory
 
 LAGS = 16  # evaluations; ComfyUI's multistep samplers reach back four, and some echo for longer
+DRIFT = 0.2  # under fresh noise, the weight that a stream's own clock keeps
+PASSING = 0.3  # how much of a move that the solver takes back, or of CFG++'s pull, still reaches the result
 STOCHASTIC = 0.08  # fresh noise, as a share of all the noise, below which it is ignored
 RENOISED = 0.9
 RISE = 1.06  # samplers that understate sigma to add detail rise by less when they stop
@@ -23,6 +27,7 @@ class Solver:
     carry: np.ndarray
     gains: np.ndarray  # on the guided prediction, and then the negative's if the sampler uses CFG++
     fresh: np.ndarray  # the noise added just before each evaluation, over its sigma
+    cfg: float = 1.0
 
     @classmethod
     def first_order(cls, sigmas: np.ndarray, fresh: np.ndarray) -> "Solver":
@@ -33,9 +38,31 @@ class Solver:
         gains[:, 0, 0] = 1 - carry
         return cls(sigmas[:-1], carry, gains, fresh)
 
-    @property
+    @cached_property
     def stochastic(self) -> bool:
         return bool(self.fresh.max(initial=0) > STOCHASTIC)
+
+    @property
+    def volatile(self) -> bool:
+        """Whether it adds noise or uses CFG++, so that what a skip costs depends on more than the noise level."""
+        return self.stochastic or self.gains.shape[1] > 1
+
+    def clock(self, stream: Stream) -> np.ndarray:
+        """The time of each evaluation. Fresh noise moves a prediction even where sigma stays put."""
+        times = np.maximum.accumulate(stream.clock(self.sigmas))
+        return np.cumsum(self.fresh**2) + DRIFT * times if self.stochastic else times
+
+    def influence(self) -> np.ndarray:
+        """How far each prediction moves the latent: for good, and in part for what later steps take back."""
+        count = len(self.sigmas)
+        lasting, passing = np.zeros((2, count, self.gains.shape[1]))
+        carried = np.log(self.carry.clip(0.1)).cumsum()
+        for lag in range(min(LAGS, count)):
+            gains = self.gains[1 + lag :, :, lag]
+            lasting[: len(gains)] += gains / np.exp(carried[1 + lag :] - carried[1 : len(gains) + 1]).clip(0.1)[:, None]
+            passing[: len(gains)] += abs(gains)
+        net = abs(lasting.sum(1))
+        return net + PASSING * (passing[:, 0] - abs(lasting[:, 0]) + self.cfg * passing[:, 1:].sum(1))
 
     def force_reasons(self) -> list[Reason | None]:
         """Why each evaluation cannot be forecast, if so."""
@@ -55,10 +82,13 @@ class Solver:
 
 
 class Watch:
-    """Guesses a solver from its real calls, where a dry run could not tell it."""
+    """Checks a dry run's solver against the real calls, and guesses one where there is none or it proves wrong."""
 
-    def __init__(self, trajectory: Trajectory, sigmas: list[float], fresh: list[float]) -> None:
-        self._trajectory, self._sigmas, self._fresh = trajectory, sigmas, fresh
+    def __init__(self, trajectory: Trajectory, known: Solver | None) -> None:
+        self._trajectory, self.known = trajectory, known
+        self._sigmas: list[float] = []
+        self._fresh: list[float] = []
+        self._arrivals: dict[int, int] = {}  # the evaluation that first met each level of the schedule
         self._seen: deque[np.ndarray] = deque(maxlen=10)  # samples of latents and guided predictions
         self._masks: deque[np.ndarray] = deque(maxlen=2)
         self._judged = False
@@ -66,27 +96,38 @@ class Watch:
     def observe(
         self, sigma: float, x: np.ndarray, last_guided: np.ndarray | None, mask: np.ndarray | None
     ) -> tuple[Solver, Reason | None]:
-        """The solver as it now looks, and why it cannot be trusted, if so."""
-        self._seen.extend([last_guided] if last_guided is not None and self._seen else [])
+        """The solver as it now looks, and why that cannot be trusted, if so."""
+        now, step, known = len(self._sigmas), self._trajectory.step_of(sigma), self.known
+        self._seen.extend([] if last_guided is None else [last_guided])
         self._masks.append(np.ones_like(x) if mask is None else mask)
         self._sigmas.append(sigma)
-        self._fresh.append(self._unexplained(x) / sigma if self._seen and sigma > 0 else 0.0)
+        checked = now and sigma > 0 and not (known and known.volatile)
+        self._fresh.append(self._unexplained(x) / sigma if checked else 0.0)
         self._seen.append(x)
+        if step.is_integer():
+            self._arrivals.setdefault(int(step), now)
+        foreseen = known and now < len(known.sigmas) and abs(sigma - known.sigmas[now]) <= TOLERANCE * sigma
+        if known and foreseen and self._fresh[now] <= STOCHASTIC:
+            self._fresh[now] = known.fresh[now]
+            return known, None
+        self.known = None
+        return self._guess(step)
 
-        steps = [self._trajectory.step_of(level) for level in self._sigmas]
-        reached = [(k, step) for k, step in enumerate(steps) if step.is_integer()]
-        firsts = list({step: k for k, step in reversed(reached)}.items())[:2]  # the latest two levels, where first met
-        per_step = round((firsts[0][1] - firsts[1][1]) / max(firsts[0][0] - firsts[1][0], 1)) if firsts[1:] else 1
-        ahead = np.arange(1, (self._trajectory.steps - 1) * max(per_step, 1) + 1) / max(per_step, 1)
-        ahead = np.append(ahead[ahead > steps[-1] + 0.25 / max(per_step, 1)], self._trajectory.steps)
-        levels = np.interp(ahead, np.arange(self._trajectory.steps + 1), self._trajectory.levels)
-        fresh = np.append(self._fresh, np.zeros(len(levels) - 1))
+    def _guess(self, step: float) -> tuple[Solver, Reason | None]:
+        """Euler's method, with as many evaluations in each step to come as the latest one took."""
+        last, latest = self._trajectory.steps, list(self._arrivals.items())[-2:]
+        levels_passed, evaluations = np.diff(latest, axis=0)[0] if latest[1:] else (1, 1)
+        per_step = max(round(evaluations / levels_passed), 1)
+        ahead = np.arange((last - 1) * per_step + 1) / per_step
+        ahead = np.append(ahead[ahead > step + 0.25 / per_step], last)
+        levels = np.interp(ahead, np.arange(last + 1), self._trajectory.levels)
+        fresh = np.append(self._fresh, np.full(len(levels) - 1, np.mean(self._fresh[-per_step:])))
         solver = Solver.first_order(np.append(self._sigmas, levels), fresh)
-        if steps[-1] > 1 and len(firsts) < 2:
+        never_on_it = step > 1 and len(latest) < 2
+        may_be_last = step > last - 2 and not step.is_integer() and per_step == 1
+        if never_on_it or may_be_last:
             return solver, Reason.OFF_SCHEDULE
-        if steps[-1] > self._trajectory.steps - 2 and not steps[-1].is_integer() and per_step < 2:
-            return solver, Reason.OFF_SCHEDULE  # it may be the last
-        return solver, None if self._judged or len(steps) < 2 else Reason.MASKED
+        return solver, None if self._judged or len(self._sigmas) < 2 else Reason.MASKED
 
     def _unexplained(self, x: np.ndarray) -> float:
         """A solver only mixes latents and predictions. The rest is fresh noise, seen where the mask leaves x free."""

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..caching.arcache import ARCache, FirstSection
 from ..caching.record import Reason, Record
 from ..caching.settings import ARCacheSettings
-from ..host.adapter import Executor
+from ..host.passes import Executor
 from ..host.patch import is_patched, start_run, with_wrapper
 from ..reporting.store import reporting
 from .job import Job
@@ -109,7 +109,7 @@ class _SectionSampler:
         """The OUTER_SAMPLE wrapper."""
         settings, record, firsts = self._settings, self._record, [first for _, first in self._firsts]
         run = start_run(
-            self._model, record, self._on_step, sampler, sigmas, [noise.shape],
+            executor.class_obj, record, self._on_step, sampler, sigmas, [noise.shape],
             lambda path: ARCache(settings, path, record, firsts, noisy_tokens(*noise.shape[3:])),
         )  # fmt: skip
         run.engine.section = len(record.steps) // self._job.steps

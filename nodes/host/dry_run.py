@@ -75,7 +75,7 @@ class _StandIn:
         return denoised
 
 
-def solver_of(sampler: Sampler, sigmas: Tensor, sampling: ModelSampling) -> Solver | None:
+def solver_of(sampler: Sampler, sigmas: Tensor, sampling: ModelSampling, cfg: float = 1.0) -> Solver | None:
     """None if the sampler cannot safely be tried, or is not linear in the predictions."""
     if type(sampler).sample is not comfy.samplers.KSAMPLER.sample:
         return None
@@ -91,10 +91,12 @@ def solver_of(sampler: Sampler, sigmas: Tensor, sampling: ModelSampling) -> Solv
         rows = torch.cat([*model.latents, result]).flatten(1).double().numpy()
     except Exception:  # other packs' code, on a model that it did not expect
         return None
-    return _recurrence(rows, torch.stack(model.levels).double().numpy(), model.mix.numpy()) if model.levels else None
+    return (
+        _recurrence(rows, torch.stack(model.levels).double().numpy(), model.mix.numpy(), cfg) if model.levels else None
+    )
 
 
-def _recurrence(rows: np.ndarray, sigmas: np.ndarray, mix: np.ndarray) -> Solver | None:
+def _recurrence(rows: np.ndarray, sigmas: np.ndarray, mix: np.ndarray, cfg: float) -> Solver | None:
     responses, quiet = rows[:, :MIXED] / LOUD, rows[:, QUIET:]
     linear = abs(responses @ mix - rows[:, MIXED] / LOUD) <= 1e-3 * (1 + abs(responses).sum(1))
     heeded = abs(responses[-1, :START]).sum() > 1e-3  # a sampler that clamps would look linear, and deaf
@@ -108,4 +110,4 @@ def _recurrence(rows: np.ndarray, sigmas: np.ndarray, mix: np.ndarray) -> Solver
     columns = (np.arange(len(rows))[:, None] - 1 - np.arange(LAGS)) % LAGS
     gains = np.stack([np.take_along_axis(added, first + columns, 1) for first in (0, LAGS)], 1) / LOUD
     fresh = added[:-1, QUIET:].std(1) / sigmas.clip(1e-12)
-    return Solver(sigmas, carry, gains if gains[:, 1].any() else gains[:, :1], fresh)
+    return Solver(sigmas, carry, gains if abs(gains[:, 1]).max() > 1e-6 else gains[:, :1], fresh, cfg)

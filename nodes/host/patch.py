@@ -7,7 +7,6 @@ from typing import Any
 from comfy.patcher_extension import WrappersMP
 from torch import Tensor
 
-from ..caching.engine import Engine
 from ..caching.oricache import OriCache
 from ..caching.record import Reason, Record
 from ..caching.residual import ResidualMethod
@@ -15,9 +14,11 @@ from ..caching.settings import ARCacheSettings, OriCacheSettings
 from ..caching.trajectory import Trajectory
 from ..caching.tuned import Tuned
 from ..reporting.store import reporting
-from .adapter import KEY, STOCK_CACHES, Executor, Passes, Run, WholePasses
+from .adapter import Guider, Run
 from .calls import network_of
 from .dry_run import Sampler, solver_of
+from .passes import KEY, Executor, WholePasses
+from .rivals import STOCK_CACHES
 from .schedule import ModelPatcher, streams_of, trajectory_of
 
 STATEFUL_NETWORKS = {"CausalWanModel"}
@@ -32,8 +33,7 @@ def patch_model(
 
         if not block_keys(network := network_of(model.model)) and type(network).__name__ not in STATEFUL_NETWORKS:
             raise ValueError(
-                f"method=paper needs block hooks, and knows of none in this model ({type(model.model).__name__}). "
-                "Set method to tuned."
+                f"method=paper cannot skip this model's blocks ({type(model.model).__name__}). Set method to tuned."
             )
     return with_wrapper(model, _Patch(settings, node_id, records).sample)
 
@@ -59,7 +59,7 @@ def is_patched(model: ModelPatcher) -> bool:
 
 
 def start_run(
-    patcher: ModelPatcher,
+    guider: Guider,
     record: Record,
     on_step: Callable[[], None],
     sampler: Sampler,
@@ -68,20 +68,20 @@ def start_run(
     paper: Callable[[Trajectory], ResidualMethod],
 ) -> Run:
     """`paper` makes the node's published method."""
+    patcher = guider.model_patcher
     settings, sampling = record.settings, patcher.get_model_object("model_sampling")
     assert isinstance(settings, OriCacheSettings | ARCacheSettings)
     trajectory = trajectory_of(sigmas.tolist(), sampling)
     off = _why_off(settings.tau, patcher, trajectory)
-    passes: Passes
-    if settings.method == "paper" and not off:
+    paper_runs = settings.method == "paper" and not off
+    record.probe = "none" if off else "first block" if paper_runs else "predictions"
+    if paper_runs:
         from .blocks.skipping import BlockPasses
 
-        passes = BlockPasses(paper(trajectory), shapes)
-    else:
-        solver = None if off else solver_of(sampler, sigmas, sampling)
-        passes = WholePasses(Tuned(settings, trajectory, record, streams_of(patcher, shapes), solver))
-    record.probe = "none" if off else "first block" if passes.reads_blocks else "predictions"
-    return Run(Engine(passes.method, off), passes, on_step)
+        return Run(lambda: BlockPasses(paper(trajectory), shapes), off, on_step)
+    solver = None if off else solver_of(sampler, sigmas, sampling, getattr(guider, "cfg", 1.0))
+    streams = streams_of(patcher, shapes)
+    return Run(lambda: WholePasses(Tuned(settings, trajectory, record, streams, solver)), off, on_step)
 
 
 def _why_off(tau: float, patcher: ModelPatcher, trajectory: Trajectory) -> Reason | None:
@@ -118,7 +118,7 @@ class _Patch:
         with reporting(record, self.node_id) as on_step:
             shapes = kwargs.get("latent_shapes") or [noise.shape]
             run = start_run(
-                patcher,
+                executor.class_obj,
                 record,
                 on_step,
                 sampler,

@@ -39,7 +39,8 @@ def trajectory_of(sigmas: Sequence[float], sampling: ModelSampling) -> Trajector
 
 
 def streams_of(patcher: ModelPatcher, shapes: Sequence[Sequence[int]]) -> list[Stream]:
-    flow = isinstance(patcher.get_model_object("model_sampling"), comfy.model_sampling.CONST)
+    sampling = patcher.get_model_object("model_sampling")
+    flow, carried = isinstance(sampling, comfy.model_sampling.CONST), hasattr(sampling, "audio_scale")  # after 0.30
     network, options = patcher.model.diffusion_model, patcher.model_options["transformer_options"]
     # MiniMax H3 denoises its audio at another shift than the sampler's.
     video, audio = (
@@ -47,4 +48,7 @@ def streams_of(patcher: ModelPatcher, shapes: Sequence[Sequence[int]]) -> list[S
         for name in ("video", "audio")
     )
     share = getattr(patcher.model, "open_share", 1.0)
-    return [Stream(math.prod(shape[1:]), flow, audio / video if i else 1.0, share) for i, shape in enumerate(shapes)]
+    return [
+        Stream(math.prod(shape[1:]), flow, audio / video if i else 1.0, carried, share)
+        for i, shape in enumerate(shapes)
+    ]

@@ -43,18 +43,20 @@ def _server() -> Any:
 
 
 def _digest(graph: Any, node_id: str, known: dict[str, str]) -> str:
-    if node_id not in known:
-        known[node_id] = ""  # stands for a missing node, and ends a cycle among nodes that never run
-        if graph.has_node(node_id):
-            node = graph.get_node(node_id)
-            inputs = {
-                name: [_digest(graph, value[0], known), value[1]] if is_link(value) else value
-                for name, value in node.get("inputs", {}).items()
-            }
+    """Without recursion, as a chain of nodes may be longer than Python's stack."""
+    waiting = [(node_id, False)]
+    while waiting:
+        current, ready = waiting.pop()
+        node = graph.get_node(current) if graph.has_node(current) else {}
+        inputs = node.get("inputs", {})
+        if ready:
             kind = node.get("class_type")
-            identity = [kind, node_id if kind == PATCH_NODE else None, node.get("is_changed"), inputs]
-            text = json.dumps(identity, sort_keys=True, default=repr)
-            known[node_id] = hashlib.sha256(text.encode()).hexdigest()
+            inputs = {name: [known[value[0]], value[1]] if is_link(value) else value for name, value in inputs.items()}
+            identity = [kind, current if kind == PATCH_NODE else None, node.get("is_changed"), inputs]
+            known[current] = hashlib.sha256(json.dumps(identity, sort_keys=True, default=repr).encode()).hexdigest()
+        elif current not in known:
+            known[current] = ""  # ends a cycle among nodes that never run
+            waiting += [(current, True), *((value[0], False) for value in inputs.values() if is_link(value))]
     return known[node_id]
 
 

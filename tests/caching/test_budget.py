@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from oricache.nodes.caching import budget
 from oricache.nodes.caching.profile import Stream
+from oricache.nodes.caching.solver import Solver
 
 FLUX = [Stream(16 * 128 * 128)]
 # Of 50, by LPIPS and by PSNR: Wang et al., "The Golden Path Hypothesis".
@@ -14,6 +15,10 @@ SEARCHED = [
     [[0, 1, 2, 3, 4, 6, 8, 11, 17, 24, 33, 43, 49], [0, 1, 2, 3, 4, 5, 7, 8, 11, 15, 23, 39, 49]],
     [[0, 1, 2, 3, 6, 10, 22, 36, 49], [0, 1, 2, 4, 6, 11, 24, 41, 49]],
 ]
+
+
+def place(sigmas, streams, count):
+    return budget.place(Solver.first_order(np.append(sigmas, 0), 0 * sigmas), streams, count)
 
 
 def shifted(steps, shift):
@@ -37,7 +42,7 @@ def test_a_larger_tau_never_computes_more(stochastic):
 
 @pytest.mark.parametrize("best", SEARCHED)
 def test_real_flux_gets_nearly_the_best_searched_schedule(best):
-    plan = budget.place(shifted(50, 3.16), FLUX, len(best[0]))
+    plan = place(shifted(50, 3.16), FLUX, len(best[0]))
     assert np.abs(np.subtract(plan, best)).mean() <= 2
 
 
@@ -55,16 +60,14 @@ def test_the_plan_is_the_cheapest_of_all(seed):
         return np.square(errors[:-1]).sum() + (budget.LAST_GAP * errors[-1]) ** 2
 
     cheapest = min(([0, 1, *middle, 12] for middle in itertools.combinations(range(2, 12), count - 3)), key=cost)
-    assert budget.place(sigmas, [stream], count) == cheapest
+    assert place(sigmas, [stream], count) == cheapest
 
 
 def test_a_larger_latent_at_the_matching_shift_gets_the_same_plan():
-    small = budget.place(shifted(28, 3.16 / 8), [Stream(16 * 16 * 16)], 11)
-    assert small == budget.place(shifted(28, 3.16), FLUX, 11) != budget.place(shifted(28, 3.16), [Stream(4096)], 11)
+    small = place(shifted(28, 3.16 / 8), [Stream(16 * 16 * 16)], 11)
+    assert small == place(shifted(28, 3.16), FLUX, 11) != place(shifted(28, 3.16), [Stream(4096)], 11)
 
 
 def test_a_noise_predictor_is_planned_as_the_flow_model_that_it_equals():
     levels = shifted(30, 2)[1:]
-    assert budget.place(levels / (1 - levels), [Stream(4096, flow=False)], 12) == budget.place(
-        levels, [Stream(4096)], 12
-    )
+    assert place(levels / (1 - levels), [Stream(4096, flow=False)], 12) == place(levels, [Stream(4096)], 12)

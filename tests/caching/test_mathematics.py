@@ -10,6 +10,7 @@ from oricache.nodes.caching import tensors
 from oricache.nodes.caching.arcache import MAX_LAMBDA, ARCache, FirstSection, relative_change
 from oricache.nodes.caching.forecast import SLOPE_MEMORY, History, kriging, slope_kept
 from oricache.nodes.caching.oricache import OriCache, change_products, score
+from oricache.nodes.caching.record import Reason, Step
 from oricache.nodes.caching.settings import CacheSettings
 
 SEEDS = range(20)
@@ -47,7 +48,7 @@ def test_oricache_computes_at_the_threshold_and_arcache_beyond_it(method, expect
     running.threshold, running.step_score = 1.0, sum
     for change in (0.5, 0.5, 0.25, 0.5, 0.75):
         decisions.append(bool(running.decide(1.0, {"signal": np.array([change])})))
-        running.commit(1.0, decisions[-1], [], None)
+        running.commit(Step(1.0, Reason.DUE if decisions[-1] else None), [], None)
     assert decisions == expected
 
 

@@ -44,11 +44,12 @@ def check_against_a_replay(model, records, sampler, sigmas, flow=True, mask=None
         phase = float(stream.clock(sigma))
         return 0.3 * (waves[index, 0] * np.sin(phase) + waves[0, 1] * np.cos(phase)) + stream.jacobian(sigma) * x
 
-    result = run(kit.cached(model), sampler, sigmas, toy, mask)
-    steps, stochastic = records[0].steps, any("adds noise" in note for note in records[0].notes)
+    result = run(kit.cached(model, tau=4), sampler, sigmas, toy, mask)
+    solver = solver_of(sampler, sigmas, model.get_model_object("model_sampling"))
+    steps, stochastic = records[0].steps, solver.stochastic
     computed = [k for k, step in enumerate(steps) if step.computed]
     assert len(computed) < len(steps)
-    clocks, known = stream.clock(np.array([step.sigma for step in steps])), {}
+    clocks, known = solver.clock(stream), {}
 
     def replay(x, sigma, index):
         k = next(calls[index])
@@ -73,6 +74,7 @@ def check_against_a_replay(model, records, sampler, sigmas, flow=True, mask=None
 @pytest.mark.newest_only
 @pytest.mark.parametrize("name", [name for name in comfy.samplers.SAMPLER_NAMES if name not in UNCACHED])
 def test_the_offset_is_exact_for_every_solver(trained, records, name, monkeypatch):
+    monkeypatch.setattr(correction, "NEGLIGIBLE", 0)
     monkeypatch.setattr(correction, "MOST_PENDING", LAGS)  # lms and ipndm echo for longer than memory is spent on
     model = trained("sd35")
     check_against_a_replay(model, records, comfy.samplers.sampler_object(name), kit.sigmas(model, "simple", 14)[1:])

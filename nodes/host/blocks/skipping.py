@@ -15,8 +15,8 @@ from torch import Tensor
 from ...caching.record import Reason
 from ...caching.residual import ResidualMethod
 from ...caching.state import Branch
-from ..adapter import KEY, Executor, Wrap
 from ..calls import Call, network_of
+from ..passes import KEY, Executor, Wrap
 from .families import block_keys, family_of
 from .probe import ProbeUnavailable, eager, probes
 from .stack import MEASURING, StackPass

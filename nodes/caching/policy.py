@@ -1,0 +1,61 @@
+"""Spends `tuned`'s budget over a run, and plans again when the sampler does the unexpected."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .budget import ALWAYS, WARM_UP, cost_limit, evaluation_budget, place
+from .engine import Readings
+from .profile import Stream
+from .record import Reason
+from .solver import Solver, Watch
+from .trajectory import Trajectory
+
+
+class Policy:
+    def __init__(self, tau: float, trajectory: Trajectory, streams: Sequence[Stream], solver: Solver | None) -> None:
+        """With no `solver`, it is guessed from the real calls."""
+        self._tau, self._trajectory, self._streams = tau, trajectory, streams
+        self._watch = Watch(trajectory, solver)
+        self.now, self.latest, self.due = -1, -1, 0  # evaluations: this one, the last computed, and the next planned
+        self._spent = 0
+        self._adopt(solver or Solver.first_order(trajectory.levels, np.zeros(trajectory.steps)))
+        self._replan()
+
+    def decide(self, sigma: float, readings: Readings) -> Reason | None:
+        self.now += 1
+        old = self.solver
+        solver, doubt = self._watch.observe(sigma, readings["x"], readings.get("guided"), readings.get("mask"))
+        if solver is not old:
+            self._adopt(solver)
+            resized = len(solver.sigmas) != len(old.sigmas)
+            if resized or solver.volatile != old.volatile or (solver.volatile and self.latest == self.now - 1):
+                self._replan()
+        self.due = next((k for k in self.plan if k >= self.now), self.now)
+        if reason := doubt or self._force_reasons[self.now]:
+            return reason
+        if self.due > self.now and sigma > 0:
+            return None
+        if self._budget >= len(solver.sigmas):
+            return Reason.LOW_THRESHOLD if len(solver.sigmas) > ALWAYS else Reason.FEW_STEPS
+        if self.now < WARM_UP:
+            return Reason.WARM_UP
+        return Reason.UNSTABLE if self._skips_nothing else Reason.PLANNED
+
+    def commit_computed(self) -> range:
+        """The gap of skipped evaluations that this one ends."""
+        gap, self.latest, self._spent = range(self.latest + 1, self.now), self.now, self._spent + 1
+        return gap
+
+    def _adopt(self, solver: Solver) -> None:
+        self.solver, self._force_reasons = solver, solver.force_reasons()
+        self.times = [-solver.clock(stream) for stream in self._streams]  # falling, as sigma does
+
+    def _replan(self) -> None:
+        """From the latest computed evaluation on, with what is left."""
+        solver, start = self.solver, max(self.latest, 0)
+        self._budget = evaluation_budget(self._tau, self._trajectory, solver, self._streams)
+        ahead = 1 - start / max(len(solver.sigmas), 1)
+        limit = cost_limit(self._tau, solver) * ahead**4  # most of the cost falls early
+        self.plan = place(solver, self._streams, self._budget - max(self._spent - 1, 0), start, limit)
+        self._skips_nothing = len(self.plan) == len(solver.sigmas) - start

@@ -1,0 +1,199 @@
+"""Other packs' samplers, guiders and caches, and awkward masks. Each kind is tried with and without a dry run."""
+
+import itertools
+
+import comfy.samplers
+import odd_samplers
+import pytest
+import torch
+from artist_graphs import Graph, drawn_latent, graph_with
+from comfy.k_diffusion.sampling import sample_euler
+from comfy.patcher_extension import WrappersMP
+from comfy_extras.nodes_differential_diffusion import DifferentialDiffusion
+from miniatures import kit, words
+from oricache.nodes.caching.record import Reason
+from oricache.nodes.host import patch
+
+SHAPE = (4, 16, 16, 16)
+
+
+@pytest.fixture(params=["dry run", "watched"])
+def either_way(request, monkeypatch):
+    if request.param == "watched":
+        monkeypatch.setattr(patch, "solver_of", lambda *_: None)
+
+
+def fidelity(model, sampler, steps=28, cfg=3.5, guider=comfy.samplers.CFGGuider, latent=None, mask=None, sigmas=None):
+    if not isinstance(sampler, comfy.samplers.Sampler):
+        sampler = comfy.samplers.KSAMPLER(sampler) if callable(sampler) else comfy.samplers.sampler_object(sampler)
+    latent = torch.zeros(SHAPE) if latent is None else latent
+    sigmas = kit.sigmas(model, "simple", steps) if sigmas is None else sigmas
+
+    def sample(one):
+        guide = guider(one)
+        guide.set_conds(kit.prompts(len(latent)), words.conditioning(""))
+        guide.set_cfg(cfg)
+        noise = torch.randn(latent.shape, generator=torch.manual_seed(7))
+        with torch.inference_mode():
+            return guide.sample(noise, latent, sampler, sigmas.clone(), mask, disable_pbar=True, seed=7)
+
+    return kit.psnr(model, sample(kit.cached(model)), sample(model))
+
+
+def overstated_sigma(model, x, sigmas, **options):
+    def told(x, sigma, **extra_args):
+        return model(x, sigma * 1.04 if sigma[0] < sigmas[2] else sigma, **extra_args)
+
+    return sample_euler(told, x, sigmas, **options)
+
+
+def in_overlapping_thirds(model, x, sigmas, **options):
+    def tiled(x, sigma, **extra_args):
+        total, count = torch.zeros_like(x), torch.zeros_like(x)
+        for rows in (slice(0, 8), slice(4, 14), slice(10, 16)):
+            total[:, :, rows] += model(x[:, :, rows], sigma, **extra_args)
+            count[:, :, rows] += 1
+        return total / count
+
+    return sample_euler(tiled, x, sigmas, **options)
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    [odd_samplers.extra_start_calls, odd_samplers.understated_sigma, odd_samplers.in_halves, in_overlapping_thirds],
+    ids=lambda sampler: sampler.__name__,
+)
+def test_odd_samplers_get_the_usual_saving(trained, records, either_way, sampler):
+    assert fidelity(trained("sd35"), sampler) > 40
+    assert records[0].computed <= 0.5 * len(records[0].steps) == 0.5 * records[0].expected
+    assert records[0].steps[-1].computed
+
+
+def test_the_last_step_is_computed_when_its_sigma_is_overstated(trained, records, either_way):
+    assert fidelity(trained("sd35"), overstated_sigma) > 40
+    assert records[0].steps[-1].computed and records[0].computed <= 16
+
+
+def test_a_schedule_padded_with_zeros(trained, records, either_way):
+    model = trained("sd35")
+    latent = model.model.process_latent_out(torch.randn(SHAPE, generator=torch.manual_seed(1)))
+    sigmas = torch.nn.functional.pad(kit.sigmas(model, "simple", 28), (1, 1))
+    assert fidelity(model, odd_samplers.zero_padded, latent=latent, sigmas=sigmas) > 50
+    assert records[0].computed == 13
+
+
+@pytest.mark.parametrize("regime", kit.REGIMES)
+@pytest.mark.parametrize("sampler", [odd_samplers.inner_loop, "dpmpp_2s_ancestral", "heun", "euler_cfg_pp"])
+def test_samplers_that_magnify_errors_stay_close_or_compute(trained, either_way, regime, sampler):
+    assert fidelity(trained("sd35", regime), sampler, 20, kit.REGIMES[regime].cfg) > 35
+
+
+def test_noise_that_a_dry_run_cannot_see_is_noticed(trained, records):
+    def shaking(executor, guider, sigmas, extra_args, callback, *rest):
+        def shake(step, denoised, x, total):
+            x += 0.5 * sigmas[step] * torch.randn_like(x)
+
+        return executor(guider, sigmas, extra_args, shake, *rest)
+
+    model = trained("sd35").clone()
+    model.add_wrapper_with_key(WrappersMP.SAMPLER_SAMPLE, "shaking", shaking)
+    assert fidelity(model, "euler") > 35
+    assert "adds noise" in records[0].notes[0]
+
+
+def test_a_guider_that_goes_round_the_wrappers(trained, records):
+    assert fidelity(trained("sd35"), "euler", guider=odd_samplers.DirectGuider) > 50
+    assert (records[0].computed, len(records[0].steps)) == (13, 28)
+
+
+def test_a_guider_that_returns_two_predictions_runs_unchanged(trained, records):
+    class Twofold(comfy.samplers.CFGGuider):
+        def predict_noise(self, *args, **kwargs):
+            return (super().predict_noise(*args, **kwargs),) * 2
+
+    def sampler(model, x, sigmas, **options):
+        return sample_euler(lambda *args, **extra: model(*args, **extra)[0], x, sigmas, **options)
+
+    assert fidelity(trained("sd35"), sampler, 10, guider=Twofold) > 100
+    assert "several predictions" in records[0].headline()
+
+
+def test_a_sampler_that_resizes_the_latent_part_way(trained, records, either_way):
+    def growing(model, x, sigmas, **options):
+        x = sample_euler(model, x, sigmas[:20], **options)
+        return sample_euler(model, torch.nn.functional.interpolate(x, size=20), sigmas[19:], **options)
+
+    assert fidelity(trained("sd35"), growing) > 35
+    assert {step.reason for step in records[0].steps[19:]} == {Reason.RESIZED}
+
+
+@pytest.mark.parametrize("mask", ["uniform", "empty first row"])
+def test_masks_do_not_pass_for_noise(trained, records, either_way, mask):
+    model = trained("sd35")
+    values = (
+        torch.full((4, 16, 16), 0.95) if mask == "uniform" else torch.arange(4).bool().view(4, 1, 1).expand(4, 16, 16)
+    )
+    assert fidelity(model, "euler", latent=drawn_latent(model, 1).repeat(4, 1, 1, 1), mask=values.float()) > 50
+    assert records[0].computed == 13 and not records[0].notes
+
+
+@pytest.mark.parametrize("sampler", ["euler", "dpmpp_2m_sde", "lcm"])
+def test_differential_diffusion_from_a_single_peak(trained, records, either_way, sampler):
+    model = DifferentialDiffusion.execute(trained("sd35"))[0]
+    across = torch.arange(32) - 12.0
+    peak = torch.exp(-(across[:, None] ** 2 + across**2) / 200)[None]
+    latent = torch.nn.functional.interpolate(drawn_latent(model, 1), size=32)
+    assert fidelity(model, sampler, 20, latent=latent, mask=peak) > 40
+    assert (records[0].computed == 20) == (sampler == "lcm")
+
+
+def reusing_on_alternate_calls(kind):
+    calls, last = itertools.count(), []
+
+    def answer(run):
+        if next(calls) % 2 == 0:
+            last[:] = [run()]
+        return last[0]
+
+    def add(model):
+        model = model.clone()
+        if kind == "function":
+            model.set_model_unet_function_wrapper(lambda f, c: answer(lambda: f(c["input"], c["timestep"], **c["c"])))
+        else:
+            model.add_wrapper_with_key(kind, "thrifty", lambda f, *args, **kwargs: answer(lambda: f(*args, **kwargs)))
+        return model
+
+    return add
+
+
+@pytest.mark.parametrize("kind", ["function", WrappersMP.APPLY_MODEL, WrappersMP.DIFFUSION_MODEL])
+def test_a_wrapper_that_reuses_its_results_acts_alone_and_is_named(trained, method, records, kind):
+    rival, model = reusing_on_alternate_calls(kind), trained("flux")
+    assert kit.sample(kit.cached(rival(model), method=method), 20).equal(kit.sample(rival(model), 20))
+    assert "another cache" in records[0].headline()
+    assert ("reusing_on_alternate_calls" if kind == "function" else "thrifty") in records[0].notes[0]
+
+
+def test_a_cache_that_skips_blocks_is_known_by_its_name(trained, records):
+    class TeaCache:
+        def __call__(self, apply_model, call):
+            return apply_model(call["input"], call["timestep"], **call["c"])
+
+    model = trained("flux").clone()
+    model.set_model_unet_function_wrapper(TeaCache())
+    assert kit.sample(kit.cached(model), 14).equal(kit.sample(model, 14))
+    assert "(TeaCache)" in records[0].notes[0]
+
+
+def test_a_hook_that_switches_part_way_shows_in_the_record(trained, records):
+    graph = graph_with(trained("flux"), "block hooks part-way")
+    assert kit.psnr(graph.model, graph.run(kit.cached), graph.run()) > 40
+    Graph(graph.model).run(kit.cached)
+    switched, steady = (next(s for s in record.steps if s.computed and s.sigma < 0.33).miss for record in records)
+    assert switched > 0.9 > steady
+
+
+def test_moving_context_windows_save_work(trained, records):
+    graph = graph_with(trained("flux"), "moving context windows")
+    assert kit.psnr(graph.model, graph.run(kit.cached), graph.run()) > 35
+    assert records[0].computed == 13

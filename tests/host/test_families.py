@@ -9,27 +9,32 @@ from comfy_extras import nodes_flux
 from miniatures import kit, untrained
 from oricache.nodes.host.blocks import families
 
-WITHOUT_HOOKS = {"Lumina 2", "Z-Image", "HiDream", "Cosmos Predict2", "Anima", "AuraFlow", "UNet", "MiniMax H3"}
+WITHOUT_HOOKS = {
+    "Lumina 2", "Z-Image", "HiDream", "Cosmos Predict2", "Anima", "UNet", "SDXL", "SDXL refiner", "SVD", "Lotus",
+    "Krea 2", "Krea 2 reference", "OmniGen2", "Boogu", "Ideogram 4", "ERNIE-Image", "PixelDiT", "PiD",
+    "CogVideoX inpaint", "ACE-Step", "ACE-Step 1.5", "TripoSplat",
+}  # fmt: skip
+UNSAFE_HOOKS = {"Kandinsky 5 image", "Kandinsky 5 video", "Hunyuan3D 2.1", "SeedVR2", "Stable Audio 3"}
 STEPS = 12
 
 
 class Subject:
-    def __init__(self, name):
+    def __init__(self, name, **changes):
         if not untrained.is_available(name):
             pytest.skip(f"this ComfyUI has no {name}")
-        self.model, self.calls = untrained.build(name), 0
+        self.model, self.calls = untrained.build(name, **changes), 0
         self.inputs = dict(zip(("latent", "positive", "negative"), untrained.inputs(name), strict=True))
-        last_block = getattr(self.model.model.diffusion_model, untrained.SPECS[name].blocks)[-1]
+        last_block = self.model.model.diffusion_model.get_submodule(untrained.SPECS[name].blocks)[-1]
         for module in last_block.modules():
             module.register_forward_hook(self._count)
 
     def _count(self, *_):
         self.calls += 1
 
-    def sample(self, model):
+    def sample(self, model, steps=STEPS):
         """The result, flat, and how many times the last block's modules ran."""
         self.calls = 0
-        result = kit.sample(model, STEPS, cfg=2.0, **self.inputs)
+        result = kit.sample(model, steps, cfg=2.0, **self.inputs)
         return torch.cat([part.flatten() for part in result.unbind()]), self.calls
 
 
@@ -44,7 +49,7 @@ def tensors_in(value):
 @pytest.mark.parametrize("name", [name for name in untrained.SPECS if name != "causal Wan"])
 def test_family(name, method, records):
     subject = Subject(name)
-    if method == "paper" and name in WITHOUT_HOOKS:
+    if method == "paper" and name in WITHOUT_HOOKS | UNSAFE_HOOKS:
         with pytest.raises(ValueError, match="Set method to tuned"):
             kit.cached(subject.model, method=method)
         return
@@ -62,6 +67,17 @@ def test_family(name, method, records):
     assert (skipping - stock).norm() < 0.25 * stock.norm()
     assert not record.notes
     assert all(now.equal(then) for now, then in zip(tensors_in(subject.inputs), before, strict=True))
+
+
+def test_a_network_that_predicts_the_clean_picture_beats_fewer_steps(method, records):
+    """With random weights its result is small and follows the last latent, so the rival is the yardstick."""
+    subject = Subject("Chroma Radiance", use_x0=True)
+    stock, _ = subject.sample(subject.model)
+    assert subject.sample(kit.cached(subject.model, method=method, start_percent=1.0))[0].equal(stock)
+    skipping, _ = subject.sample(kit.cached(subject.model, method=method, tau=20, max_consecutive_skips=1))
+    assert records[-1].computed < STEPS - 2
+    fewer, _ = subject.sample(subject.model, records[-1].computed)
+    assert (skipping - stock).norm() < (fewer - stock).norm()
 
 
 def test_a_model_that_keeps_state_runs_unchanged_and_says_so(method, records):

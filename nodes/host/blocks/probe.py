@@ -86,6 +86,8 @@ def read_probe(
     except (comfy.model_management.InterruptProcessingException, comfy.model_management.OOM_EXCEPTION):
         raise
     except Exception as error:  # such as a model that needs another pack's wrapper in order to run
+        if getattr(comfy.model_management, "is_oom", lambda _: False)(error):  # the driver's own, too
+            raise
         raise ProbeUnavailable(f"its first block could not be read ({type(error).__name__})") from error
     finally:
         _end_allocation_graph()

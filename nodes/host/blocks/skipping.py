@@ -17,9 +17,9 @@ from ...caching.residual import ResidualMethod
 from ...caching.state import Branch
 from ..adapter import KEY, Executor, Wrap
 from ..calls import Call, network_of
-from .families import block_keys, family_of
+from .families import family_of
 from .probe import ProbeUnavailable, eager, probes
-from .stack import MEASURING, StackPass
+from .stack import StackPass
 
 COMPILE_KEY = "torch.compile"
 
@@ -37,7 +37,8 @@ class BlockPasses:
     def _reserve_memory(self, executor: Executor, patcher: Any, shape: Any, *args: Any, **kwargs: Any) -> Any:
         """ComfyUI sizes its reserve by the batch, so the batch is inflated."""
         model, network, settings = patcher.model, network_of(patcher.model), self.method.settings
-        family, patch = family_of(network), getattr(network, "patch_size", 1)
+        family = family_of(network)
+        patch = 1 if family and family.patched_latent else getattr(network, "patch_size", 1)
         cells = sum(math.prod(stream[2:]) for stream in self.shapes)
         tokens = self.method.tokens or cells / (patch**2 if isinstance(patch, int) else math.prod(patch))
         width = network.get_submodule(family.probe).in_features if family else 0
@@ -85,23 +86,24 @@ class BlockPasses:
         **inputs: Any,
     ) -> Tensor:
         """The APPLY_MODEL wrapper, perhaps in a device's own thread. The rows of `x` are one chunk per conditioning."""
-        blocks = block_keys(network_of(executor.class_obj))
+        family = family_of(network := network_of(executor.class_obj))
         chunks = list(zip(options["cond_or_uncond"], options["uuids"], strict=False))
         tiled = seen.intersection(chunks) or not _is_whole(call, x, chunks)
         seen.update(chunks)
-        for branch in branches.values() if tiled or not blocks else ():
+        for branch in branches.values() if tiled or not family else ():
             branch.force = branch.force or (Reason.TILED if tiled else Reason.NO_HOOKS)
-        if not blocks or any(branch.force for branch in branches.values()):
+        if not family or any(branch.force for branch in branches.values()):
             return executor(x, t, concat, text, control, options, **inputs)
 
-        stack, owners = StackPass(blocks, self.method.tokens), [(branches[index], uuid) for index, uuid in chunks]
+        stack = StackPass(family.blocks(network), self.method.tokens, family.stream)
+        owners = [(branches[index], uuid) for index, uuid in chunks]
         if skip and all(uuid in branch.histories for branch, uuid in owners):
             rows = [b.histories[uuid].combine(self.method.weights(b, uuid, sigma), x.device) for b, uuid in owners]
             options = stack.replaying(options, torch.cat(rows) if rows[1:] else rows[0])
             del rows
         else:
             options = stack.measuring(options)
-        prediction = executor(x, t, concat, text, control, options, **inputs, **MEASURING)
+        prediction = executor(x, t, concat, text, control, options, **inputs, **family.marker)
         if stack.residual is not None and not stack.skipped:
             for (branch, uuid), residual in zip(owners, stack.residual.chunk(len(chunks)), strict=True):
                 self.method.observe(branch, uuid, sigma, residual)

@@ -1,6 +1,6 @@
 """Measures the block stack's residual through the host's block hooks, or stands one in for the stack."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,14 +13,11 @@ from .probe import outside_allocation_graph, without_prefetch
 
 Args = dict[str, Any]
 
-# An extra model input that nothing reads. The host compiles without guards on the transformer options,
-# so a graph from an uncached run would otherwise be reused, and it knows nothing of these hooks.
-MEASURING = {"oricache_hooks": True}
 
-
-def _streams(args: Args) -> list[Tensor]:
-    """LTX-2 has a video and an audio stream."""
-    return list(args["img"]) if isinstance(args["img"], tuple | list) else [args["img"]]
+def _streams(hidden: Tensor | Sequence[Tensor]) -> list[Tensor]:
+    """Views of (batch, tokens, width). LTX-2 has a video and an audio stream; MiniMax H3's has no batch axis."""
+    streams = [hidden] if isinstance(hidden, Tensor) else hidden
+    return [stream[None] if stream.ndim == 2 else stream for stream in streams]
 
 
 @dataclass
@@ -33,6 +30,7 @@ class StackPass:
 
     keys: list[BlockKey]
     tokens: int = 0  # how many trailing image tokens matter, if not all
+    stream: str = "img"
     residual: Tensor | None = None
     _entered: list[Tensor] | None = None
     _skipping: bool = False
@@ -67,15 +65,17 @@ class StackPass:
         return out
 
     def _enter(self, args: Args) -> None:
+        streams = _streams(args[self.stream])
         with outside_allocation_graph():
             # Copies, because blocks work in place.
-            self._entered = [stream[:, -(self.tokens or stream.shape[1]) :].clone() for stream in _streams(args)]
+            self._entered = [stream[:, -(self.tokens or stream.shape[1]) :].clone() for stream in streams]
         shape = (len(self._entered[0]), sum(stream[0].numel() for stream in self._entered))
         self._skipping = self.residual is not None and self.residual.shape == shape
 
     def _leave(self, out: Args, entered: list[Tensor]) -> None:
+        streams = _streams(out[self.stream])
         # Single blocks carry the text in front of the image.
-        left = [stream[:, -before.shape[1] :] for stream, before in zip(_streams(out), entered, strict=True)]
+        left = [stream[:, -before.shape[1] :] for stream, before in zip(streams, entered, strict=True)]
         if self._skipping and self.residual is not None:
             parts = self.residual.split([before[0].numel() for before in entered], 1)
             for stream, before, part in zip(left, entered, parts, strict=True):

@@ -1,4 +1,4 @@
-"""Stand-ins for the VAE, the text encoder and SigLIP, which stock nodes can use."""
+"""Stand-ins for the VAEs, the text encoder and SigLIP, which stock nodes can use."""
 
 import comfy.latent_formats
 import comfy.model_patcher
@@ -55,8 +55,26 @@ class VAE(comfy.sd.VAE):
             self.upscale_index_formula = self.downscale_index_formula = (4, 8, 8)
 
 
+class H3VideoDecoder:
+    """MiniMax H3's sizes: 5k + 2 latent frames become 17k + 5, at 16 pixels to a cell."""
+
+    def decode(self, latent):
+        count, height, width = latent.shape[2:]
+        size = ((count - 2) // 5 * 17 + 5, 16 * height, 16 * width)
+        return F.interpolate(latent[:, :3].cpu(), size, mode="trilinear").sigmoid().movedim(1, -1)
+
+
+class H3AudioDecoder:
+    """MiniMax H3's sizes: each of a second's 40 latent frames becomes 800 stereo samples."""
+
+    audio_sample_rate = 32000
+
+    def decode(self, latent):
+        return F.interpolate(latent.cpu().permute(0, 2, 3, 1).flatten(2), scale_factor=25, mode="linear").mT
+
+
 class TextEncoder:
-    def tokenize(self, text):
+    def tokenize(self, text, images=()):
         return text
 
     def encode_from_tokens_scheduled(self, text):

@@ -23,6 +23,8 @@ class Miniatures(ComfyExtension):
     async def get_node_list(self):
         return [
             _loader("MiniatureVAE", io.Vae, encoders.VAE, ["Flux", "SD3", "HunyuanVideo", "Wan21"]),
+            _loader("MiniatureH3VideoDecoder", io.Vae, encoders.H3VideoDecoder),
+            _loader("MiniatureH3AudioDecoder", io.Vae, encoders.H3AudioDecoder),
             _loader("MiniatureTextEncoder", io.Clip, encoders.TextEncoder),
             _loader("MiniatureImageEncoder", io.ClipVision, encoders.ImageEncoder),
             _loader("MiniatureUntrainedModel", io.Model, untrained.build, list(untrained.SPECS)),

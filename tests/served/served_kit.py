@@ -1,17 +1,33 @@
 """Helpers for tests against the real server and editor."""
 
 import json
-import re
 
+import pytest
 import workflow_files
 from environment import MINIATURES, ROOT
 
 SHIPPED = sorted((ROOT / "workflows").glob("*.json"))
 FROZEN = sorted(path for path in (ROOT / "tests" / "data" / "frozen").glob("*.json") if ".api" not in path.name)
 
+# A workflow's miniature, as a trained file or an untrained kind, and its latent format. The others run on FLUX.
+_MINIATURES = {
+    "ARCache FramePack F1": ("framepack.safetensors", "HunyuanVideo"),
+    "ARCache FramePack inverted": ("framepack.safetensors", "HunyuanVideo"),
+    "OriCache MiniMax H3": ("MiniMax H3", None),
+    "OriCache Qwen-Image": ("Qwen-Image", "Wan21"),
+    "OriCache SD3.5 Large": ("sd35.safetensors", "SD3"),
+    "OriCache Wan 2.2": ("Wan 2.1 T2V", "Wan21"),
+    "OriCache Z-Image Turbo": ("Z-Image", "Flux"),
+}
+
 
 def demo_workflow(name="pictures"):
     return workflow_files.read(MINIATURES / "workflows" / f"{name}.json")
+
+
+def skip_if_too_new(path, schemas):
+    if "MiniMax H3" in path.stem and "MiniMaxH3ImageToVideo" not in schemas:
+        pytest.skip("this ComfyUI has no MiniMax H3")
 
 
 def ids_of(prompt, kind):
@@ -28,12 +44,10 @@ def reported_runs(outputs, node_id):
 
 def with_miniatures(prompt, name):
     """A shipped workflow with only its loaders and sizes swapped."""
-    untrained = {"Qwen": "Qwen-Image", "Wan": "Wan 2.1 T2V"}.get(re.split(r"[ -]", name)[1])
-    model = ("MiniatureUntrainedModel", {"kind": untrained})
-    if not untrained:
-        file = "sd35.safetensors" if "SD3" in name else "flux.safetensors"
-        model = ("UNETLoader", {"unet_name": file, "weight_dtype": "default"})
-    latents = "Wan21" if untrained else "HunyuanVideo" if "FramePack" in name else "SD3" if "SD3" in name else "Flux"
+    source, latents = _MINIATURES.get(name, ("flux.safetensors", "Flux"))
+    model = ("MiniatureUntrainedModel", {"kind": source})
+    if source.endswith(".safetensors"):
+        model = ("UNETLoader", {"unet_name": source, "weight_dtype": "default"})
     text, vae = ("MiniatureTextEncoder", {}), ("MiniatureVAE", {"kind": latents})
     loaders = {
         "UNETLoader": [model],
@@ -42,15 +56,17 @@ def with_miniatures(prompt, name):
         "DualCLIPLoader": [text],
         "VAELoader": [vae],
         "CLIPVisionLoader": [("MiniatureImageEncoder", {})],
-        "ARCacheFramePackLoader": [
-            ("ARCacheFramePackLoader", {"model_name": "framepack.safetensors", "weight_dtype": "default"})
-        ],
+        "ARCacheFramePackLoader": [("ARCacheFramePackLoader", {"model_name": source, "weight_dtype": "default"})],
         "LoadImage": [("LoadImage", {"image": "start.png"})],
     }
     sizes = {"width": 64, "height": 64, "length": 9, "resolution": 64, "seconds": 2.4}
     swapped = {}
     for key, node in prompt.items():
-        for slot, (kind, inputs) in enumerate(loaders.get(node["class_type"], ())):
+        stand_ins = loaders.get(node["class_type"], ())
+        if source == "MiniMax H3" and node["class_type"] == "VAELoader":
+            stream = "Audio" if "audio" in node["inputs"]["vae_name"] else "Video"
+            stand_ins = [(f"MiniatureH3{stream}Decoder", {})]
+        for slot, (kind, inputs) in enumerate(stand_ins):
             swapped[f"{key}.{slot}"] = {"class_type": kind, "inputs": dict(inputs)}
     for key, node in prompt.items():
         if node["class_type"] not in loaders:

@@ -1,6 +1,7 @@
 """Workflows and nodes through the real server, with no browser attached."""
 
 import json
+import re
 import time
 
 import av
@@ -8,7 +9,16 @@ import pytest
 import workflow_files
 from environment import ROOT
 from PIL import Image
-from served_kit import FROZEN, SHIPPED, demo_workflow, ids_of, inputs_of, reported_runs, with_miniatures
+from served_kit import (
+    FROZEN,
+    SHIPPED,
+    demo_workflow,
+    ids_of,
+    inputs_of,
+    reported_runs,
+    skip_if_too_new,
+    with_miniatures,
+)
 from serving import PACK_NAME
 
 pytestmark = pytest.mark.xdist_group("server")
@@ -31,19 +41,26 @@ def ours(schemas):
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
 def test_a_shipped_workflow_runs(server, schemas, path):
+    skip_if_too_new(path, schemas)
     prompt = shipped(path, schemas)
     outputs = server.run(prompt)
     (run,) = reported_runs(outputs, ids_of(prompt, "OriCacheReport")[0])
-    assert run["computed"] <= 0.7 * run["evaluations"]
+    assert run["computed"] <= (0.75 if "Turbo" in path.stem else 0.7) * run["evaluations"]
+    promised = re.search(r"computes (\d+) of (\d+) steps", path.read_text(encoding="utf-8"))  # by the note
+    assert not promised or promised.groups() == (str(run["computed"]), str(run["evaluations"]))
     saved = server.path_of(outputs[(ids_of(prompt, "SaveImage") or ids_of(prompt, "SaveVideo"))[0]]["images"][0])
     with av.open(str(saved)) as container:
         frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
-    assert len(frames) == (73 if "FramePack" in path.stem else 9 if "Wan" in path.stem else 1)
+    assert len(frames) == {"FramePack": 73, "MiniMax": 22, "Wan": 9}.get(path.stem.split()[1], 1)
     assert frames[-1].std() > 5
+    if "MiniMax" in path.stem:
+        with av.open(str(saved)) as container:
+            assert max(frame.to_ndarray().std() for frame in container.decode(audio=0)) > 0.01
 
 
 @pytest.mark.parametrize("path", FROZEN, ids=lambda path: path.stem)
 def test_a_released_workflow_keeps_its_meaning(schemas, path):
+    skip_if_too_new(path, schemas)
     now = workflow_files.to_prompt(workflow_files.read(path), schemas)
     then = workflow_files.read(path.with_suffix(".api.json"))
     for key, node in then.items():

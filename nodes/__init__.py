@@ -10,6 +10,7 @@ _NODES = {
     "patch_model": "OriCachePatchModel",
     "report": "OriCacheReport",
     "compare": "OriCacheCompare",
+    "compare_results": "OriCacheCompareResults",
     "framepack_loader": "ARCacheFramePackLoader",
     "framepack_fit_image": "ARCacheFramePackFitImage",
     "framepack_section_prompt": "ARCacheFramePackSectionPrompt",

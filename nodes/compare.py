@@ -1,12 +1,13 @@
+from dataclasses import fields
 from typing import Any
 
 import comfy.samplers
 from comfy_api.latest import io, ui
 
 from .caching.settings import OriCacheSettings
-from .reporting.comparison import compare, parse_taus
-from .reporting.sheet import as_sheet, as_text, largest_tau
-from .widgets import CATEGORY, forecast_inputs, seed_input
+from .reporting.comparison import MIN_PSNR, TAUS, compare, parse_taus
+from .reporting.sampling import Job
+from .widgets import CATEGORY, advanced_inputs, forecast_inputs, optional, seed_input
 
 
 class OriCacheCompare(io.ComfyNode):
@@ -19,25 +20,30 @@ class OriCacheCompare(io.ComfyNode):
             description="Samples one seed uncached and at a few values of τ, to show what each saves and costs.",
             search_aliases=["cache test", "find tau", "cache benchmark", "psnr", "side by side"],
             inputs=[
-                io.Model.Input("model", tooltip="The model to test. Any cache already on it is left out."),
-                io.Conditioning.Input("positive", tooltip="A prompt typical of your work."),
-                io.Conditioning.Input("negative", tooltip="As for KSampler."),
-                io.Latent.Input("latent_image", tooltip="As for KSampler, at the size you work at."),
-                io.Vae.Input("vae", tooltip="Decodes each result, so that pixels are compared."),
+                # The editor lists required sockets first, so these keep their released order only if all are optional.
+                *optional(
+                    [
+                        io.Model.Input("model", tooltip="The model to test. Any cache already on it is left out."),
+                        io.Conditioning.Input("positive", tooltip="A prompt typical of your work."),
+                        io.Conditioning.Input("negative", tooltip="As for KSampler."),
+                        io.Latent.Input("latent_image", tooltip="Always needed. Use the size you work at."),
+                        io.Vae.Input("vae", tooltip="Decodes each result. Needed for pictures and videos."),
+                    ]
+                ),
                 io.String.Input(
                     "taus",
-                    display_name="τ values to try",
+                    display_name=TAUS,
                     default="0.75, 1.5, 3, 6",
-                    tooltip="Up to eight numbers, separated by commas or spaces. Each costs one run.",
+                    tooltip="Up to eight numbers, separated by commas or spaces. Each costs two short runs.",
                 ),
                 io.Float.Input(
                     "min_psnr",
-                    display_name="least PSNR (higher is closer)",
+                    display_name=f"{MIN_PSNR} (higher is closer)",
                     default=25.0,
                     min=0.0,
                     max=100.0,
                     step=0.5,
-                    tooltip="How close to the uncached picture a τ must stay to be chosen, in dB.",
+                    tooltip="How close to the uncached result a τ must stay to be chosen, in dB.",
                 ),
                 seed_input(),
                 io.Int.Input("steps", default=28, min=1, max=10000, tooltip="As for KSampler."),
@@ -46,9 +52,18 @@ class OriCacheCompare(io.ComfyNode):
                 io.Combo.Input("scheduler", options=comfy.samplers.KSampler.SCHEDULERS, tooltip="As for KSampler."),
                 io.Float.Input("denoise", default=1.0, min=0.01, max=1.0, step=0.01, tooltip="Below 1 for img2img."),
                 *forecast_inputs(),
+                *optional(
+                    [
+                        io.Guider.Input("guider", tooltip="Replaces model, positive, negative and cfg."),
+                        io.Sampler.Input("sampler", tooltip="Replaces sampler_name."),
+                        io.Sigmas.Input("sigmas", tooltip="Replaces steps, scheduler and denoise."),
+                        io.Vae.Input("audio_vae", tooltip="Decodes the sound. Without it, audio latents are compared."),
+                        *advanced_inputs(),
+                    ]
+                ),
             ],
             outputs=[
-                io.Image.Output("sheet", tooltip="Each result with its figures and its difference from uncached."),
+                io.Image.Output("sheet", tooltip="Each τ beside the uncached result and just fewer steps."),
                 io.Float.Output("tau", tooltip="The largest τ that was close enough, or 0. For OriCache Patch Model."),
                 io.String.Output("text", tooltip="The sheet's figures."),
             ],
@@ -56,13 +71,8 @@ class OriCacheCompare(io.ComfyNode):
         )
 
     @classmethod
-    def execute(
-        cls, model: Any, vae: Any, latent_image: dict[str, Any], taus: str, min_psnr: float, **sampling: Any
-    ) -> io.NodeOutput:
-        settings = OriCacheSettings(**{name: sampling.pop(name) for name in ("cache_order", "alpha", "method")})
-        trials, records = compare(model, vae, latent_image, parse_taus(taus), settings, **sampling)
-        idle = [record.headline() for record in records if record.computed == len(record.steps)]
-        notes = list(dict.fromkeys([*idle, *(note for record in records for note in record.notes)]))
-        sheet, text = as_sheet(trials, min_psnr, notes), as_text(trials, min_psnr, notes)
-        shown = ui.PreviewImage(sheet).as_dict() | {"text": [text]}
-        return io.NodeOutput(sheet, largest_tau(trials, min_psnr), text, ui=shown)
+    def execute(cls, taus: str, min_psnr: float, **inputs: Any) -> io.NodeOutput:
+        chosen = {field.name: inputs.pop(field.name) for field in fields(OriCacheSettings) if field.name in inputs}
+        sheet, tau = compare(Job(**inputs), parse_taus(taus), OriCacheSettings(**chosen), min_psnr)
+        image, text = sheet.image(), sheet.text()
+        return io.NodeOutput(image, tau, text, ui=ui.PreviewImage(image).as_dict() | {"text": [text]})

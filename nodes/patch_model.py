@@ -2,10 +2,10 @@ from typing import Any
 
 from comfy_api.latest import io
 
-from .caching.settings import MAX_TAU, SCORES, OriCacheSettings
+from .caching.settings import MAX_TAU, OriCacheSettings
 from .host.patch import patch_model
 from .reporting.store import PATCH_NODE
-from .widgets import CATEGORY, forecast_inputs, limit_inputs
+from .widgets import CATEGORY, advanced_inputs, forecast_inputs
 
 
 class OriCachePatchModel(io.ComfyNode):
@@ -29,32 +29,7 @@ class OriCachePatchModel(io.ComfyNode):
                     tooltip="The skip threshold. 0 is off; 1.5 computes about 13 of 28 steps; higher skips more.",
                 ),
                 *forecast_inputs(),
-                io.Combo.Input(
-                    "score",
-                    options=list(SCORES),
-                    default=OriCacheSettings.score,
-                    advanced=True,
-                    tooltip="What counts as change in the first block: its size, its direction, or both.",
-                ),
-                io.Float.Input(
-                    "start_percent",
-                    default=0.0,
-                    min=0.0,
-                    max=1.0,
-                    step=0.01,
-                    advanced=True,
-                    tooltip="Every step before this point is computed. 0 is pure noise and 1 the finished picture.",
-                ),
-                io.Float.Input(
-                    "end_percent",
-                    default=1.0,
-                    min=0.0,
-                    max=1.0,
-                    step=0.01,
-                    advanced=True,
-                    tooltip="Every step after this point is computed. 0 is pure noise and 1 the finished picture.",
-                ),
-                *limit_inputs(),
+                *advanced_inputs(),
             ],
             outputs=[io.Model.Output(tooltip="The model with the cache. Connect it to any sampler or guider.")],
             hidden=[io.Hidden.unique_id],

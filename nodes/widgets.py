@@ -2,7 +2,7 @@
 
 from comfy_api.latest import io
 
-from .caching.settings import MAX_ORDER, METHODS, STORAGES, CacheSettings
+from .caching.settings import MAX_ORDER, METHODS, SCORES, STORAGES, CacheSettings, OriCacheSettings
 
 CATEGORY = "OriCache"
 FRAMEPACK_CATEGORY = "OriCache/FramePack"
@@ -60,3 +60,41 @@ def limit_inputs() -> list[io.Input]:
             tooltip="cpu frees video memory, and costs a copy at each step. Only method=paper holds much.",
         ),
     ]
+
+
+def advanced_inputs() -> list[io.Input]:
+    return [
+        io.Combo.Input(
+            "score",
+            options=list(SCORES),
+            default=OriCacheSettings.score,
+            advanced=True,
+            tooltip="What counts as change in the first block: its size, its direction, or both.",
+        ),
+        io.Float.Input(
+            "start_percent",
+            default=0.0,
+            min=0.0,
+            max=1.0,
+            step=0.01,
+            advanced=True,
+            tooltip="Every step before this point is computed. 0 is pure noise and 1 the finished picture.",
+        ),
+        io.Float.Input(
+            "end_percent",
+            default=1.0,
+            min=0.0,
+            max=1.0,
+            step=0.01,
+            advanced=True,
+            tooltip="Every step after this point is computed. 0 is pure noise and 1 the finished picture.",
+        ),
+        *limit_inputs(),
+    ]
+
+
+def optional(inputs: list[io.Input]) -> list[io.Input]:
+    """For inputs added to a released node, which saved API prompts lack."""
+    for one in inputs:
+        one.optional = True
+    return inputs

@@ -1,94 +1,153 @@
-"""Samples one seed uncached and at several values of τ, and measures each against the first."""
+"""Samples one seed uncached, at several values of τ, and in fewer steps, and measures each against the first."""
 
 import itertools
+import math
 import re
-import time
 import unicodedata
-from dataclasses import replace
-from statistics import fmean
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
-import comfy.model_management
-import comfy.sample
 import latent_preview
-from kornia.metrics import ssim
 from torch import Tensor
 
 from ..caching.record import Record
 from ..caching.settings import MAX_TAU, OriCacheSettings
 from ..host.patch import patch_model, without_caches
-from .sheet import Trial
+from .fidelity import Media, Spot, measure, view
+from .sampling import Job, Sampled
+from .sheet import Cell, Row, Sheet
 
+TAUS, MIN_PSNR = "τ values to try", "least PSNR"  # as the widgets show them
 MAX_TRIALS = 8
 MAX_TEXT = 200
-IDENTICAL = 1e-10  # a mean squared error; it reads as 100 dB
+
+
+def _check_commas(group: str) -> None:
+    """Refuses a comma that may be a decimal one. 1,2,3 and 0.5,2,3 are plainly lists; 0,5,1 and 1,5,3 are not."""
+    words = group.rstrip(",").split(",")
+    numbers = [int(word) for word in words if word.isdecimal()]
+    ordered = sorted(set(numbers)) in (numbers, numbers[::-1])
+    is_list = len(words) > 2 and ("." in group or ordered)
+    for whole, rest in itertools.pairwise(words):
+        if rest.isdecimal() and not whole:
+            raise ValueError(f'In "{TAUS}", ,{rest} could be 0.{rest} or {rest}. Type the one that you mean.')
+        if rest.isdecimal() and whole.isdecimal() and not (is_list and int(whole)):
+            raise ValueError(
+                f'In "{TAUS}", {whole},{rest} could be one number or two. Type {whole}.{rest} or {whole}, {rest}.'
+            )
 
 
 def parse_taus(text: str) -> list[float]:
     example = "Type numbers such as 0.75, 1.5, 3."
     if len(text) > MAX_TEXT:
-        raise ValueError(f"taus is longer than {MAX_TEXT} characters. {example}")
+        raise ValueError(f'"{TAUS}" is longer than {MAX_TEXT} characters. {example}')
     text = unicodedata.normalize("NFKC", text).strip().strip("[]()\"'\ufeff")
     values = set()
     for group in text.replace(";", " ").split():
-        if re.fullmatch(r"\d+,\d+,?", group):
-            whole, rest = group.split(",")[:2]
-            raise ValueError(
-                f"In taus, {whole},{rest} could be one number or two. Type {whole}.{rest} or {whole}, {rest}."
-            )
+        _check_commas(group)
         for word in filter(None, group.split(",")):
             if not re.fullmatch(r"\d+\.?\d*|\.\d+", word) or float(word) > MAX_TAU:
-                raise ValueError(f"taus holds {word!r}, which is not a number from 0 to {MAX_TAU:g}. {example}")
+                raise ValueError(f'"{TAUS}" holds {word!r}, which is not a number from 0 to {MAX_TAU:g}. {example}')
             values.add(float(word))
     values.discard(0)  # the uncached run is always made
     if not 0 < len(values) <= MAX_TRIALS:
-        raise ValueError(f"taus holds {len(values)} values above 0, and needs 1 to {MAX_TRIALS}. {example}")
+        raise ValueError(f'"{TAUS}" holds {len(values)} values above 0, and needs 1 to {MAX_TRIALS}. {example}')
     return sorted(values)
 
 
-def _fidelity(pictures: Tensor, references: Tensor) -> tuple[float, float]:
-    """Mean PSNR and SSIM, a picture at a time to spare memory."""
-    psnrs, ssims = [], []
-    for picture, reference in zip(pictures, references, strict=True):
-        a, b = (one.float().movedim(-1, 0)[None] for one in (picture, reference))
-        psnrs.append(float(-10 * (a - b).square().mean().clamp(min=IDENTICAL).log10()))
-        ssims.append(float(ssim(a, b, 11).mean()))
-    return fmean(psnrs), fmean(ssims)
+@dataclass(frozen=True)
+class Trial:
+    tau: float
+    cached: Sampled
+    records: list[Record]  # one, unless the guider samples in its own way
+    fewer: Sampled | None  # None if no shorter schedule does about the same work
 
 
-def compare(
-    model: Any, vae: Any, latent: dict[str, Any], taus: list[float], settings: OriCacheSettings, **sampling: Any
-) -> tuple[list[Trial], list[Record]]:
-    """`sampling` is KSampler's inputs. The first trial is the uncached run, which has no record."""
-    records: list[Record] = []
-    plain = without_caches(model)
-    models = [plain, *(patch_model(plain, replace(settings, tau=tau), records=records) for tau in taus)]
-    ratios = {name: value for name, value in latent.items() if name.startswith("downscale_ratio_")}
-    start = comfy.sample.fix_empty_latent_channels(model, latent["samples"], **ratios)
-    noise = comfy.sample.prepare_noise(start, sampling["seed"], latent.get("batch_index"))
-    total = 1 + len(models) * sampling["steps"]
-    preview, done = latent_preview.prepare_callback(model, total), itertools.count()
+def _steps_for(evaluations: int, uncached: Sampled) -> int:
+    """The fewest steps that take this many. A sampler takes the same number at each step, but fewer at its last."""
+    per_step = math.ceil(uncached.evaluations / uncached.steps)
+    return max(1, uncached.steps - (uncached.evaluations - evaluations) // per_step)
 
-    def run(model: Any, **options: Any) -> tuple[Any, float]:
-        began = time.perf_counter()
-        result = comfy.sample.sample(
-            model,
-            noise,
-            latent_image=start,
-            noise_mask=latent.get("noise_mask"),
-            callback=lambda _, denoised, x, __: preview(next(done), denoised, x, total),
-            **sampling | options,
-        )
-        return (result.unbind()[0] if result.is_nested else result).cpu(), time.perf_counter() - began
 
-    run(plain, last_step=1)  # so that loading and compiling count against no trial
-    results = [run(one) for one in models]
-    trials, references = [], None
-    counts = [(0, 0), *((record.computed, len(record.steps)) for record in records)]
-    for tau, (result, seconds), (computed, evaluations) in zip([0.0, *taus], results, counts, strict=True):
-        comfy.model_management.throw_exception_if_processing_interrupted()
-        pictures = vae.decode(result).flatten(0, -4)
-        references = pictures if references is None else references
-        shown = pictures[len(pictures) // len(result) // 2].clone()  # the first picture, or a video's middle frame
-        trials.append(Trial(tau, seconds, computed, evaluations, *_fidelity(pictures, references), shown))
-    return trials, records
+def _sample(job: Job, taus: list[float], settings: OriCacheSettings) -> tuple[Sampled, list[Trial]]:
+    """All sampling comes before any decoding, so that the model is loaded once."""
+    plain, sigmas = without_caches(job.model), job.schedule()
+    records: dict[float, list[Record]] = {tau: [] for tau in taus}
+    models = [patch_model(plain, replace(settings, tau=tau), records=records[tau]) for tau in taus]
+    share = len(sigmas) - 1  # each run's part of the progress bar
+    total = 1 + (1 + 2 * len(taus)) * share
+    preview = latent_preview.prepare_callback(job.model, total)
+
+    def progress(run: int) -> Callable[..., None]:
+        def callback(step: int, denoised: Tensor, x: Tensor, steps: int | None) -> None:
+            preview(run * share + min(share, (step + 1) * share // (steps or share)), denoised, x, total)
+
+        return callback
+
+    # One step first, so that loading and compiling count against no trial.
+    job.sample(plain, sigmas[:2], lambda _, denoised, x, __: preview(0, denoised, x, total))
+    uncached, trials = job.sample(plain, sigmas, progress(0)), []
+    shorter: dict[int, Sampled] = {}
+    for index, (tau, model) in enumerate(zip(taus, models, strict=True)):
+        cached, fewer = job.sample(model, sigmas, progress(2 * index + 1)), None
+        if 0 < (computed := sum(record.computed for record in records[tau])) < uncached.evaluations:
+            if (steps := _steps_for(computed, uncached)) not in shorter:
+                shorter[steps] = job.sample(plain, job.shortened(steps), progress(2 * index + 2))
+            if shorter[steps].evaluations < uncached.evaluations:  # an adaptive sampler ignores the schedule
+                fewer = shorter[steps]
+        trials.append(Trial(tau, cached, records[tau], fewer))
+    return uncached, trials
+
+
+def _row(job: Job, trial: Trial, uncached: Sampled, reference: Media) -> tuple[Row, list[float]]:
+    """With the closeness of the cached result, then that of fewer steps."""
+
+    def cell(title: str, work: str, sampled: Sampled, spot: Spot | None) -> tuple[Cell, Spot | None]:
+        media = job.decode(sampled)  # dropped on return, so that only two videos are ever held
+        fidelity = measure(media, reference)
+        closeness.append(fidelity.closeness)
+        speed = f"{sampled.seconds:.2f} s, {uncached.seconds / sampled.seconds:.1f}× as fast"
+        spot = spot or fidelity.worst
+        return Cell(title, [f"{work}, {speed}", *fidelity.figures], view(media, spot)), spot
+
+    closeness: list[float] = []
+    computed, evaluations = sum(one.computed for one in trial.records), sum(len(one.steps) for one in trial.records)
+    cached, spot = cell(f"τ = {trial.tau:g}", f"{computed} of {evaluations} computed", trial.cached, None)
+    first = Cell("uncached", [f"{uncached.evaluations} computed, {uncached.seconds:.2f} s"], view(reference, spot))
+    cells = [first, cached]
+    if fewer := trial.fewer:
+        cells.append(cell(f"just fewer steps: {fewer.steps}", f"{fewer.evaluations} computed", fewer, spot)[0])
+    return Row(cells, spot), closeness
+
+
+def _notes(trials: list[Trial], reference: Media) -> list[str]:
+    records = [record for trial in trials for record in trial.records]
+    notes = [f"τ = {t.tau:g}: {r.headline()}." for t in trials for r in t.records if r.computed == len(r.steps)]
+    notes += [note for record in records for note in record.notes]
+    if not records:
+        notes.append("Nothing was skipped: this guider samples in a way that the cache cannot see.")
+    if reference.audio is not None and not reference.sample_rate:
+        notes.append("The audio figure is from the latent. Connect audio_vae to measure the sound itself.")
+    return list(dict.fromkeys(notes))
+
+
+def compare(job: Job, taus: list[float], settings: OriCacheSettings, min_psnr: float) -> tuple[Sheet, float]:
+    """With the largest τ that is close enough, or 0."""
+    uncached, trials = _sample(job, taus, settings)
+    reference = job.decode(uncached)
+    rows, chosen, beaten = {}, 0.0, []
+    for trial in trials:
+        rows[trial.tau], closeness = _row(job, trial, uncached, reference)
+        if closeness[0] >= min_psnr:
+            chosen = trial.tau
+        if closeness[-1] > closeness[0]:
+            beaten.append(f"{trial.tau:g}")
+    goal = f"{min_psnr:g} dB" + (" of audio SNR" if reference.pictures is None else "")
+    if chosen:
+        rows[chosen].cells[1] = replace(rows[chosen].cells[1], chosen=True)
+        verdict = [f"The largest τ that reaches {goal} is {chosen:g}."]
+    else:
+        verdict = [f'No τ tried reaches {goal}, so the output is 0 (off). Try smaller values, or lower "{MIN_PSNR}".']
+    if beaten:
+        verdict.append(f"Just fewer steps stays closer than the cache at τ = {', '.join(beaten)}.")
+    return Sheet(list(rows.values()), verdict + _notes(trials, reference)), chosen

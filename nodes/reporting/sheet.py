@@ -1,74 +1,108 @@
-"""The trials of OriCache Compare, side by side."""
+"""Results beside their reference, as a picture and as text."""
 
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from .canvas import ACCENT, INK, LINE, MARGIN, Canvas, wrapped
+from .canvas import ACCENT, FAINT, INK, LINE, MARGIN, Canvas, wrapped
+from .fidelity import Spot, View
 
 GAIN = 8
-NARROWEST, WIDEST = 256, 768  # a picture's width on the sheet
-CAPTION_LINES = 4
+PAGE, GAP = 1500, 6  # the page has one width, so that its text keeps its size when a viewer fits it to the screen
+FINEST = 1.5  # pixels to a unit of the page, for large pictures
+TALLEST = 1.4  # a picture's height, over the width that it may take
+STRIP_HEIGHT, STRIP_RANGE = 70, 70  # a spectrogram's height, and the dB between its black and its white
+MARK = "#ff2d78"
 
 
 @dataclass(frozen=True)
-class Trial:
-    tau: float  # 0 for the uncached run
-    seconds: float
-    computed: int
-    evaluations: int
-    psnr: float
-    ssim: float
-    picture: Tensor  # (height, width, channels)
+class Cell:
+    title: str
+    lines: list[str]
+    view: View
+    chosen: bool = False
 
-    def caption(self, uncached: "Trial") -> list[str]:
-        if self is uncached:
-            return ["uncached", f"{self.seconds:.2f} s"]
-        return [
-            f"τ = {self.tau:g}",
-            f"{self.seconds:.2f} s, {uncached.seconds / self.seconds:.1f}× as fast",
-            f"{self.computed} of {self.evaluations} computed",
-            f"PSNR {self.psnr:.1f} dB, SSIM {self.ssim:.3f}",
-        ]
+    @property
+    def caption(self) -> list[str]:
+        return [self.title + (" (chosen)" if self.chosen else ""), *self.lines]
 
 
-def largest_tau(trials: list[Trial], min_psnr: float) -> float:
-    return max((trial.tau for trial in trials[1:] if trial.psnr >= min_psnr), default=0.0)
+@dataclass(frozen=True)
+class Row:
+    cells: list[Cell]  # the reference first; all show the same spot
+    spot: Spot | None
 
 
-def _verdict(trials: list[Trial], min_psnr: float) -> str:
-    if tau := largest_tau(trials, min_psnr):
-        return f"The largest τ that reaches {min_psnr:g} dB is {tau:g}."
-    return f"No τ tried reaches {min_psnr:g} dB, so the output is 0 (off). Try smaller values, or lower min_psnr."
+@dataclass(frozen=True)
+class Sheet:
+    rows: list[Row]
+    notes: list[str]
+
+    def text(self) -> str:
+        cells = [self.rows[0].cells[0], *(cell for row in self.rows for cell in row.cells[1:])]
+        return "\n".join([*("; ".join([cell.title, *cell.lines]) for cell in cells if cell.lines), *self.notes])
+
+    def image(self) -> Tensor:
+        first = self.rows[0].cells[0].view
+        pitch = (PAGE - MARGIN) // max(len(row.cells) for row in self.rows)
+        width = pitch - MARGIN
+        size, scale = (0.0, 0.0), 1.0
+        if first.picture is not None:
+            down, across = first.picture.shape[:2]
+            zoom = (width - GAP) * 2 / 3 / max(across, down / TALLEST)
+            size, scale = (across * zoom, max(down * zoom, 2.0 * GAP)), min(max(1 / zoom, 1), FINEST)
+        strips = 0 if first.spectrogram is None else 2 * (GAP + STRIP_HEIGHT)
+        notes, legend = (wrapped("\n".join(lines), PAGE - 2 * MARGIN) for lines in (self.notes, self._legend()))
+        captions = [LINE * max(len(cell.caption) for cell in row.cells) + GAP for row in self.rows]
+        y: float = MARGIN + LINE * len(notes + legend)
+        canvas = Canvas(PAGE, round(y + sum(MARGIN + c + size[1] + strips for c in captions) + MARGIN), scale)
+        canvas.write(MARGIN, MARGIN, notes)
+        canvas.write(MARGIN, MARGIN + LINE * len(notes), legend, FAINT)
+        for row, caption in zip(self.rows, captions, strict=True):
+            top = y + MARGIN + caption
+            for index, cell in enumerate(row.cells):
+                x, reference = MARGIN + index * pitch, row.cells[0].view if index else None
+                canvas.write(x, y + MARGIN, cell.caption, ACCENT if cell.chosen else INK)
+                _draw_picture(canvas, x, top, size, cell.view, reference, row.spot)
+                _draw_sound(canvas, x, top + size[1] + GAP, width, cell.view, reference)
+            if row.spot and row.spot.name:  # the reference has no difference to show, which leaves room
+                canvas.write(MARGIN + size[0] + GAP, top + size[1] / 2 + GAP, ["This row shows", row.spot.name])
+            y = top + size[1] + strips
+        return canvas.image()
+
+    def _legend(self) -> list[str]:
+        first, lines = self.rows[0].cells[0].view, []
+        if first.picture is not None:
+            lines.append(
+                "The box marks where the second column differs most from the first. "
+                f"Beside each picture: that box enlarged, and under it the whole picture's difference × {GAIN}."
+            )
+        if first.spectrogram is not None:
+            lines.append("Strips: the sound's spectrogram, and under it the difference, on the same scale.")
+        return lines
 
 
-def as_text(trials: list[Trial], min_psnr: float, notes: list[str]) -> str:
-    return "\n".join([*("; ".join(trial.caption(trials[0])) for trial in trials), _verdict(trials, min_psnr), *notes])
+def _draw_picture(
+    canvas: Canvas, x: float, y: float, size: tuple[float, float], own: View, reference: View | None, spot: Spot | None
+) -> None:
+    if own.picture is None or spot is None:
+        return
+    across, down = size[0] / own.picture.shape[1], size[1] / own.picture.shape[0]
+    beside, small = x + size[0] + GAP, (size[0] / 2, (size[1] - GAP) / 2)
+    canvas.paste(x, y, own.picture, size)
+    canvas.outline(x + spot.left * across, y + spot.top * down, (spot.width * across, spot.height * down), MARK)
+    canvas.paste(beside, y, spot.crop(own.picture), small)
+    canvas.outline(beside, y, small, MARK)
+    if reference and reference.picture is not None:
+        canvas.paste(beside, y + small[1] + GAP, (own.picture - reference.picture).abs() * GAIN, small)
 
 
-def as_sheet(trials: list[Trial], min_psnr: float, notes: list[str]) -> Tensor:
-    uncached, chosen = trials[0], largest_tau(trials, min_psnr)
-    height, width = uncached.picture.shape[:2]
-    across = min(max(width, NARROWEST), WIDEST)
-    size = across, max(1, round(height * across / width))
-    page_width = len(trials) * (across + MARGIN) + MARGIN
-    heading = wrapped("\n".join([_verdict(trials, min_psnr), *notes]), page_width - 2 * MARGIN)
-    captions = 2 * MARGIN + LINE * len(heading)
-    top = captions + LINE * CAPTION_LINES + MARGIN // 2
-    below = top + size[1] + MARGIN
-    canvas = Canvas(page_width, below + size[1] + MARGIN)
-    canvas.write(MARGIN, MARGIN, heading)
-    canvas.write(
-        MARGIN,
-        below,
-        wrapped(f"To the right: the difference from the uncached picture, magnified {GAIN} times.", across),
-    )
-    for index, trial in enumerate(trials):
-        x, caption = MARGIN + index * (across + MARGIN), trial.caption(uncached)
-        if trial.tau == chosen:
-            caption[0] += "  (chosen)"
-        canvas.write(x, captions, caption, ACCENT if trial.tau == chosen else INK)
-        canvas.paste(x, top, trial.picture, size)
-        if index:
-            canvas.paste(x, below, (trial.picture - uncached.picture).abs() * GAIN, size)
-    return canvas.image()
+def _draw_sound(canvas: Canvas, x: float, y: float, width: float, own: View, reference: View | None) -> None:
+    if own.spectrogram is None:
+        return
+    strips, loudest = [own.spectrogram], own.spectrogram.max()
+    if reference and reference.spectrogram is not None:
+        strips, loudest = [*strips, (own.spectrogram - reference.spectrogram).abs()], reference.spectrogram.max()
+    for index, strip in enumerate(strips):
+        brightness = 1 + 20 * (strip / loudest).log10() / STRIP_RANGE
+        canvas.paste(x, y + index * (STRIP_HEIGHT + GAP), brightness[..., None], (width, STRIP_HEIGHT))

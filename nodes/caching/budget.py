@@ -12,10 +12,11 @@ from .profile import Stream
 from .solver import Solver
 from .trajectory import Trajectory
 
+Plan = dict[int, float]  # the evaluations to compute, in order, with the cost of the gap that each ends
+
 ALWAYS = 4  # a run of this many evaluations skips nothing
 WARM_UP = 2  # evaluations, which give the first slope
 VOLATILE_SAVING = 0.36  # per unit of τ
-VOLATILE_COST = 2.2e-5  # per τ²; at the default τ, the miniatures then keep about 35 dB or more
 LAST_GAP = 2.0  # its error counts this much more, as no later step denoises it
 SHORT = 12  # evaluations
 NEAR_LEVELS = 0.015  # in a short run, a level whose neighbours are this close in flow sigma says nothing new
@@ -27,11 +28,6 @@ def full_count(tau: float, evaluations: int, volatile: bool = False) -> int:
     count = min(evaluations, ALWAYS) + optional / (1 + 0.14 * tau * optional**0.65)
     count = math.ceil(count - np.interp(evaluations, [8, 20], [0.7, 0.1]))
     return max(count, math.ceil(evaluations / (1 + VOLATILE_SAVING * tau) - 0.1)) if volatile else count
-
-
-def cost_limit(tau: float, solver: Solver) -> float:
-    """Under a volatile solver the budget alone is not safe, as some magnify errors a hundred times more than others."""
-    return VOLATILE_COST * tau**2 if solver.volatile else math.inf
 
 
 def _redundant(sigmas: np.ndarray, stream: Stream) -> np.ndarray:
@@ -62,6 +58,14 @@ def evaluation_budget(tau: float, trajectory: Trajectory, solver: Solver, stream
     return int(np.clip(share, WARM_UP + 1, evaluations))
 
 
+def _spread(times: np.ndarray) -> np.ndarray:
+    """Of two evaluations at one time, the first is at a rough guess of the latent, and counts as halfway there."""
+    times = np.maximum.accumulate(times)
+    repeats = np.flatnonzero(np.diff(times)[1:] < 1e-6 * times[2:]) + 1
+    times[repeats] = (times[repeats - 1] + times[repeats]) / 2
+    return times
+
+
 def _gap_errors(times: np.ndarray, weights: np.ndarray, longest: int) -> tuple[np.ndarray, np.ndarray]:
     """[b, i] is Σⱼ weightⱼ (tⱼ − tₐ)(t_b − tⱼ) over the gap from a = b − 1 − i to b, and then that gap's length."""
     ends = np.arange(len(times))[:, None]
@@ -77,33 +81,34 @@ def _gap_costs(solver: Solver, stream: Stream, longest: int) -> np.ndarray:
     """The expected squared error of the result, from drawing a straight line across each gap."""
     if solver.volatile:  # a random walk, of which each skipped step misses its own part
         weights = np.square(solver.influence() * np.exp(-stream.clock(solver.sigmas)))
-        errors, lengths = _gap_errors(solver.clock(stream), weights, longest)
+        errors, lengths = _gap_errors(_spread(solver.clock(stream)), weights, longest)
         return errors / lengths.clip(1e-9)
-    progress = np.maximum.accumulate(stream.progress(solver.sigmas))
-    repeats = np.flatnonzero(np.diff(progress)[1:] < 1e-6 * progress[2:]) + 1
-    progress[repeats] = (progress[repeats - 1] + progress[repeats]) / 2  # Heun's first guess at a level is halfway
+    progress = _spread(stream.progress(solver.sigmas))
     return np.square(_gap_errors(progress, np.append(np.diff(progress), 0), longest)[0])
 
 
-def place(solver: Solver, streams: Sequence[Stream], count: int, start: int = 0, limit: float = math.inf) -> list[int]:
+def place(solver: Solver, streams: Sequence[Stream], count: int, start: int = 0, limit: float = math.inf) -> Plan:
     """The cheapest `count` evaluations from `start` to the last, or as many more as keep the cost within `limit`."""
     total = len(solver.sigmas)
     if not start and total > WARM_UP and 1 not in _redundant(solver.sigmas, streams[0]):
-        return [0, *place(solver, streams, count - 1, 1, limit)]
-    size, count = total - start, max(count, 2)
+        return {0: 0.0} | place(solver, streams, count - 1, 1, limit)
+    tail = solver.guessed * (1 + solver.volatile)  # such a solver may end by extrapolating from its last predictions
+    size, count = total - start, max(count, 2 + tail)
     if count >= size:
-        return list(range(start, total))
+        return dict.fromkeys(range(start, total), 0.0)
     longest = min(math.ceil(8 * size / count), size)
     ends = np.arange(size)
     starts = ends[:, None] - 1 - np.arange(longest)
     costs = sum(_gap_costs(solver, stream, longest)[start:] for stream in streams) / len(streams)
     costs, starts = np.where(starts < 0, np.inf, costs), starts.clip(0)
-    best, choices = np.where(ends, np.inf, 0), []  # dynamic programming, over one more gap each time
+    costs[size - tail :, 1:] = np.inf
+    best = np.where(ends, np.inf, 0)
+    choices: list[np.ndarray] = []  # by dynamic programming, for one more gap each time
     while len(choices) < count - 1 or (best[-1] > limit and len(choices) < size - 1):
         totals = best[starts] + costs
         choices.append(totals.argmin(1).astype(np.int16))
         best = totals[ends, choices[-1]]
-    chosen = [size - 1]
+    plan, end = {start: 0.0}, size - 1
     for choice in reversed(choices):
-        chosen.append(starts[chosen[-1], choice[chosen[-1]]])
-    return [start + int(k) for k in reversed(chosen)]
+        plan[start + end], end = float(costs[end, choice[end]]), int(starts[end, choice[end]])
+    return dict(sorted(plan.items()))

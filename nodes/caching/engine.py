@@ -34,6 +34,9 @@ class Method(ABC):
         """How many the run is expected to make."""
         return self.trajectory.steps
 
+    def allow_for_changing_mask(self) -> None:
+        return
+
     def measure(self, x: Tensor) -> None:
         """Leaves what `decide` needs of the sampler's latent in `state.unread`."""
         return
@@ -167,5 +170,5 @@ class Engine:
         self._has_skipped |= not step.computed
         self._skipped = 0 if step.computed else self._skipped + 1
         if step.computed:
-            method.state.branches = now.branches
+            method.state.keep_only(now.branches)
         return guided

@@ -30,7 +30,7 @@ def slope_kept(ahead: float, behind: float, roughness: float) -> float:
     return float((both - past - future) / (2 * past) * behind / ahead)
 
 
-def kriging(known: Sequence[float], wanted: Sequence[float], roughness: float) -> np.ndarray:
+def kriging(known: Sequence[float], wanted: Sequence[float] | np.ndarray, roughness: float) -> np.ndarray:
     """For each wanted time, the weights on the known ones that leave the least expected error."""
     times, count = np.array(known), len(known)
     system, targets = np.ones((count + 1, count + 1)), np.ones((count + 1, len(wanted)))
@@ -60,6 +60,9 @@ class History:
         self.times = [time, *self.times[kept]]
         self.values = [value.to(self._settings.storage_device), *self.values[kept]]
         self.peaks = [peak(value), *self.peaks[kept]]
+
+    def keep_latest(self) -> None:
+        del self.times[1:], self.values[1:], self.peaks[1:]
 
     def weights(
         self, time: float, limit: float, distance: Distance = sigma_distance, damping: Distance = lambda *_: 1.0

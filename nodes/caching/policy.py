@@ -1,24 +1,30 @@
 """Spends `tuned`'s budget over a run, and plans again when the sampler does the unexpected."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from .budget import ALWAYS, WARM_UP, cost_limit, evaluation_budget, place
+from .budget import ALWAYS, WARM_UP, evaluation_budget, place
 from .engine import Readings
 from .profile import Stream
 from .record import Reason
 from .solver import Solver, Watch
 from .trajectory import Trajectory
 
+# Under a volatile solver the budget alone is not safe, as some magnify errors a hundred times more than others.
+VOLATILE_COST = 2.2e-5  # per τ²; at the default τ the miniatures then keep about 35 dB or more
+GUESSED = 8.0  # a solver that is taken for first order may magnify errors this much more
+CHANGING_MASK = 8.0  # what it frees at each step is all fresh noise, and errors grow by about this much
+
 
 class Policy:
     def __init__(self, tau: float, trajectory: Trajectory, streams: Sequence[Stream], solver: Solver | None) -> None:
         """With no `solver`, it is guessed from the real calls."""
         self._tau, self._trajectory, self._streams = tau, trajectory, streams
-        self._watch = Watch(trajectory, solver)
+        self._watch = Watch(trajectory, solver, streams[0].flow)
         self.now, self.latest, self.due = -1, -1, 0  # evaluations: this one, the last computed, and the next planned
-        self._spent = 0
+        self._spent, self._cost_left = 0, VOLATILE_COST * tau**2
         self._adopt(solver or Solver.first_order(trajectory.levels, np.zeros(trajectory.steps)))
         self._replan()
 
@@ -40,11 +46,16 @@ class Policy:
             return Reason.LOW_THRESHOLD if len(solver.sigmas) > ALWAYS else Reason.FEW_STEPS
         if self.now < WARM_UP:
             return Reason.WARM_UP
-        return Reason.UNSTABLE if self._skips_nothing else Reason.PLANNED
+        return Reason.UNSTABLE if self._unstable else Reason.PLANNED
+
+    def allow_for_changing_mask(self) -> None:
+        self._cost_left /= CHANGING_MASK
+        self._replan()
 
     def commit_computed(self) -> range:
         """The gap of skipped evaluations that this one ends."""
         gap, self.latest, self._spent = range(self.latest + 1, self.now), self.now, self._spent + 1
+        self._cost_left -= self.plan.get(self.now, 0.0) * self.solver.volatile
         return gap
 
     def _adopt(self, solver: Solver) -> None:
@@ -55,7 +66,7 @@ class Policy:
         """From the latest computed evaluation on, with what is left."""
         solver, start = self.solver, max(self.latest, 0)
         self._budget = evaluation_budget(self._tau, self._trajectory, solver, self._streams)
-        ahead = 1 - start / max(len(solver.sigmas), 1)
-        limit = cost_limit(self._tau, solver) * ahead**4  # most of the cost falls early
-        self.plan = place(solver, self._streams, self._budget - max(self._spent - 1, 0), start, limit)
-        self._skips_nothing = len(self.plan) == len(solver.sigmas) - start
+        limit = max(self._cost_left, 0) / (GUESSED if solver.guessed else 1) if solver.volatile else math.inf
+        left = self._budget - max(self._spent - 1, 0)
+        self.plan = place(solver, self._streams, left, start, limit)
+        self._unstable = solver.volatile and left < len(self.plan) == len(solver.sigmas) - start

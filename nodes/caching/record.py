@@ -14,7 +14,6 @@ class Reason(str, Enum):
 
     DUE = "the accumulated score reached the threshold"
     PLANNED = "the budget of computed steps placed one here"
-    SURPRISE = "the last forecast missed by far more than those before it"
     OFF = "the cache is off (its threshold is 0)"
     FEW_STEPS = "the run has too few steps to skip any safely"
     LOW_THRESHOLD = "the threshold is too low to skip any of so few steps; raise it to skip"

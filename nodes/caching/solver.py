@@ -28,15 +28,17 @@ class Solver:
     gains: np.ndarray  # on the guided prediction, and then the negative's if the sampler uses CFG++
     fresh: np.ndarray  # the noise added just before each evaluation, over its sigma
     cfg: float = 1.0
+    guessed: bool = False
 
     @classmethod
-    def first_order(cls, sigmas: np.ndarray, fresh: np.ndarray) -> "Solver":
+    def first_order(cls, sigmas: np.ndarray, fresh: np.ndarray, flow: bool = True) -> "Solver":
         """Euler's method through these levels, of which the last is the result's."""
         ratios = np.append(1, sigmas[1:] / sigmas[:-1].clip(1e-12))
         carry = ratios * np.sqrt(1 - np.append(fresh, 0).clip(max=1) ** 2)
         gains = np.zeros((len(sigmas), 1, LAGS))
-        gains[:, 0, 0] = 1 - carry
-        return cls(sigmas[:-1], carry, gains, fresh)
+        signal = 1 - flow * sigmas
+        gains[1:, 0, 0] = signal[1:] - carry[1:] * signal[:-1]
+        return cls(sigmas[:-1], carry, gains, fresh, guessed=True)
 
     @cached_property
     def stochastic(self) -> bool:
@@ -62,7 +64,9 @@ class Solver:
             lasting[: len(gains)] += gains / np.exp(carried[1 + lag :] - carried[1 : len(gains) + 1]).clip(0.1)[:, None]
             passing[: len(gains)] += abs(gains)
         net = abs(lasting.sum(1))
-        return net + PASSING * (passing[:, 0] - abs(lasting[:, 0]) + self.cfg * passing[:, 1:].sum(1))
+        if self.guessed:  # any stage of a step may be the one that counts
+            return np.lib.stride_tricks.sliding_window_view(np.pad(net, 1), 3).max(1)
+        return net + PASSING * (passing[:, 0] - abs(lasting[:, 0]) + self.cfg**2 * passing[:, 1:].sum(1))
 
     def force_reasons(self) -> list[Reason | None]:
         """Why each evaluation cannot be forecast, if so."""
@@ -84,8 +88,8 @@ class Solver:
 class Watch:
     """Checks a dry run's solver against the real calls, and guesses one where there is none or it proves wrong."""
 
-    def __init__(self, trajectory: Trajectory, known: Solver | None) -> None:
-        self._trajectory, self.known = trajectory, known
+    def __init__(self, trajectory: Trajectory, known: Solver | None, flow: bool) -> None:
+        self._trajectory, self._known, self._flow = trajectory, known, flow
         self._sigmas: list[float] = []
         self._fresh: list[float] = []
         self._arrivals: dict[int, int] = {}  # the evaluation that first met each level of the schedule
@@ -97,7 +101,7 @@ class Watch:
         self, sigma: float, x: np.ndarray, last_guided: np.ndarray | None, mask: np.ndarray | None
     ) -> tuple[Solver, Reason | None]:
         """The solver as it now looks, and why that cannot be trusted, if so."""
-        now, step, known = len(self._sigmas), self._trajectory.step_of(sigma), self.known
+        now, step, known = len(self._sigmas), self._trajectory.step_of(sigma), self._known
         self._seen.extend([] if last_guided is None else [last_guided])
         self._masks.append(np.ones_like(x) if mask is None else mask)
         self._sigmas.append(sigma)
@@ -110,7 +114,7 @@ class Watch:
         if known and foreseen and self._fresh[now] <= STOCHASTIC:
             self._fresh[now] = known.fresh[now]
             return known, None
-        self.known = None
+        self._known = None
         return self._guess(step)
 
     def _guess(self, step: float) -> tuple[Solver, Reason | None]:
@@ -122,7 +126,7 @@ class Watch:
         ahead = np.append(ahead[ahead > step + 0.25 / per_step], last)
         levels = np.interp(ahead, np.arange(last + 1), self._trajectory.levels)
         fresh = np.append(self._fresh, np.full(len(levels) - 1, np.mean(self._fresh[-per_step:])))
-        solver = Solver.first_order(np.append(self._sigmas, levels), fresh)
+        solver = Solver.first_order(np.append(self._sigmas, levels), fresh, self._flow)
         never_on_it = step > 1 and len(latest) < 2
         may_be_last = step > last - 2 and not step.is_integer() and per_step == 1
         if never_on_it or may_be_last:

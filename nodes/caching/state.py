@@ -28,13 +28,17 @@ class State:
     unread: dict[Hashable, Tensor] = field(default_factory=dict)  # small, and waiting for the next transfer
     mask: Tensor | None = None
 
+    def keep_only(self, branches: dict[Hashable, Branch]) -> None:
+        for key in self.branches.keys() - branches.keys():
+            self.branches[key].histories.clear()
+            self.branches[key].latest.clear()
+        self.branches = branches
+
     def clear(self) -> None:
         """Frees them in place, as an error's traceback may still point at any part."""
-        for branch in self.branches.values():
-            branch.histories.clear()
-            branch.latest.clear()
+        self.keep_only({})
         for offset in self.offsets:
             offset.clear()
-        for part in (self.branches, self.probes, self.unread):
+        for part in (self.probes, self.unread):
             part.clear()
         self.mask = None

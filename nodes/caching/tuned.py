@@ -24,6 +24,7 @@ from .trajectory import Trajectory
 MAX_LAMBDA = 20.0
 POINTS = 2
 DISTRUST = 0.6  # of the trend is kept, each time that forecasts again miss by more than plain reuse would
+SURPRISE = 3.0  # times the forecast change
 SAMPLE_SIZE = 1 << 13
 ROUGHNESS = {False: 0.01, True: 3.0}  # of y, under deterministic and stochastic samplers
 
@@ -43,7 +44,7 @@ class Tuned(Method):
     ) -> None:
         super().__init__(settings, trajectory, record)
         self._streams, self._policy = streams, Policy(settings.tau, trajectory, streams, solver)
-        self._trust, self._missed = [1.0] * len(streams), [False] * len(streams)
+        self._trust, self._misses = [1.0] * len(streams), [math.nan] * len(streams)
         self.state.offsets = [Offset() for _ in streams]
         self._shape: torch.Size | None = None
         self._mix: dict[Branch, float] = {}  # each branch's share in the guided prediction, at the last skipped step
@@ -60,6 +61,9 @@ class Tuned(Method):
     def is_last(self, sigma: float) -> bool:
         return self._policy.now >= self.evaluations - 1
 
+    def allow_for_changing_mask(self) -> None:
+        self._policy.allow_for_changing_mask()
+
     def measure(self, x: Tensor) -> None:
         self._shape = self._shape or x.shape
         if x.shape == self._shape:
@@ -71,51 +75,61 @@ class Tuned(Method):
         if "x" not in readings:  # nothing that is held fits it
             self.state.clear()
             return Reason.RESIZED
-        self._read(readings)
+        self._read_mix(readings)
+        surprised = self._read_scores(readings)
         policy, was_stochastic = self._policy, self._solver.stochastic
         reason = policy.decide(sigma, readings)
         for offset in self.state.offsets:
             offset.advance(policy.now, self._solver.carry[policy.now])
         self.accumulated, self.threshold = policy.now - policy.latest, policy.due - policy.latest
-        self.least_history = 1 if self._solver.stochastic or not policy.latest else 2
+        if policy.latest == policy.now - 1:
+            self.least_history = 1 if self._solver.stochastic or not policy.latest else 2
         if self._solver.stochastic != was_stochastic:  # y and its clock mean something else from here on
             for branch in self.state.branches.values():
                 branch.histories.clear()
             reason = reason or Reason.STOCHASTIC
+        elif surprised:  # the model has jumped, so the last slope is no guide
+            for branch in self.state.branches.values():
+                for history in branch.histories.values():
+                    history.keep_latest()
+            self.least_history = 1
         if reason is None and self._solver.volatile:
             self.record.note("The sampler adds noise or uses CFG++, so fewer steps are skipped.")
         return reason
 
-    def _read(self, readings: Readings) -> None:
-        """Takes in what the last evaluation measured."""
+    def _read_mix(self, readings: Readings) -> None:
+        """Guidance is the artist's own function, so how it mixed the last forecasts is fitted."""
         if self._skipped:
             first, *others = (readings[branch] for branch in self._skipped)
             apart = np.array([other - first for other in others]).reshape(len(others), len(first))
             gram = apart @ apart.T + 1e-10 * (first @ first + 1) * np.eye(len(others))
             shares = np.linalg.solve(gram, apart @ (readings["guided"] - first)).tolist()
             self._mix, self._skipped = dict(zip(self._skipped, [1 - sum(shares), *shares], strict=True)), []
-        misses = []
-        for index in range(len(self._streams)):
+
+    def _read_scores(self, readings: Readings) -> bool:
+        """Records how the last computed step's forecast would have missed. Returns whether that was a surprise."""
+        surprised = False
+        for index, before in enumerate(self._misses):
             if (products := readings.get(("score", index))) is not None and products.all():
                 actual, forecast, _ = products
-                miss = score(products.tolist(), getattr(self.settings, "score", "combined"))
-                misses.append(math.sqrt(max(miss, 0) * forecast / actual))
-                # One such miss says little about the next, as the first slope of a run is often noise.
-                failed, self._missed[index] = self._missed[index] and misses[-1] > 1, misses[-1] > 1
-                self._trust[index] = self._trust[index] * DISTRUST if failed else 1.0
-        if misses:
-            self._step.miss = max(misses)
+                step_score = score(products.tolist(), getattr(self.settings, "score", "combined"))
+                miss = self._misses[index] = math.sqrt(max(step_score, 0) * forecast / actual)
+                self._step.miss = max(miss, self._step.miss or 0)
+                # One bad miss says little about the next, as a run's first slope is often noise.
+                self._trust[index] = self._trust[index] * DISTRUST if miss > 1 and before > 1 else 1.0
+                surprised |= before < 0.7 and actual > SURPRISE**2 * forecast and not self._solver.volatile
+        return surprised
 
     def _parts(self, latent: Tensor) -> Sequence[Tensor]:
         return latent.split([stream.elements for stream in self._streams], -1) if self._streams[1:] else [latent]
 
-    def _offset(self, like: Tensor) -> Tensor | None:
-        values = [offset.value for offset in self.state.offsets]
-        return None if values[0] is None else _joined(values).to(like.dtype)  # type: ignore[arg-type]
+    def _offset(self) -> Tensor | None:
+        values = [offset.value for offset in self.state.offsets if offset.value is not None]
+        return _joined(values) if values else None
 
     def corrected(self, x: Tensor) -> Tensor:
-        offset, mask = self._offset(x), self.state.mask
-        return x if offset is None else x + offset if mask is None else x.addcmul(offset, mask)
+        offset, mask = self._offset(), self.state.mask
+        return x if offset is None else (x + offset if mask is None else x.addcmul(offset, mask)).to(x.dtype)
 
     def weights(self, branch: Branch, key: Hashable, sigma: float) -> list[float]:
         assert isinstance(key, int)
@@ -176,8 +190,8 @@ class Tuned(Method):
         shift = weighted_sum(now.tolist(), values, guided.device)
         mask = None if self.state.mask is None else self._parts(self.state.mask)[index]
         for evaluation, weights in later.items():
-            change = weighted_sum(weights.tolist(), values, guided.device)
-            self.state.offsets[index].add(change if mask is None else change.mul_(mask), evaluation)
+            push = weighted_sum(weights.tolist(), values, guided.device)
+            self.state.offsets[index].add(push if mask is None else push.mul_(mask), evaluation)
         seen = shift if mask is None else shift.mul_(mask) * mask
         (follows, scale), jacobian = stream.split(sigma, solver.stochastic), stream.jacobian(sigma)
         for branch in branches:
@@ -203,8 +217,7 @@ class Tuned(Method):
         carry = self._solver.carry[final] if final == self.evaluations else 0.0
         for offset in self.state.offsets:
             offset.advance(final, carry)
-        values = [offset.value for offset in self.state.offsets]
-        return None if values[0] is None else _joined(values)  # type: ignore[arg-type]
+        return self._offset()
 
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:

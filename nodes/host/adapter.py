@@ -112,7 +112,8 @@ class Run:
         self._passes.install(wrap)
         if "context_handler" in options and not self._passes.reads_blocks:
             options["context_handler"] = _AboveWindows(options["context_handler"], self._guidance_pass)
-        if "denoise_mask_function" in options:
+        if "denoise_mask_function" in options and self.engine.method.state.mask is not None:
+            self.engine.method.allow_for_changing_mask()
             options["denoise_mask_function"] = partial(self._note_mask, options["denoise_mask_function"])
 
     def _stand_aside(self, rival: str) -> None:
@@ -179,7 +180,7 @@ class Run:
         engine = tile.engine
         if call.keeps_state:
             engine.stop(Reason.STATEFUL)
-        elif call.x.shape != latent.shape and not call.window:
+        elif call.x.shape != latent.shape and not (call.window and tile.passes.reads_blocks):
             engine.stop(Reason.TILED)
         if engine.off:
             engine.compute(engine.off)
@@ -189,7 +190,7 @@ class Run:
             engine.decide(call.timestep, latent)
         sigma = engine.now.sigma
         assert sigma is not None
-        branches = engine.begin_pass(call.signatures(sigma))
+        branches = engine.begin_pass(call.signatures(sigma, tile.passes.reads_blocks))
         skip, self._in_pass, self._reached = engine.now.reason is None, True, set()
         try:
             predictions = tile.passes.run(executor, call, branches, sigma, skip)

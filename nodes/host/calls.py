@@ -53,11 +53,11 @@ class Call:
     def keeps_state(self) -> bool:
         return any(key == "ar_state" or "kv_cache" in str(key) for key in self.options)
 
-    def signatures(self, sigma: float) -> dict[int, Hashable]:
+    def signatures(self, sigma: float, by_window: bool) -> dict[int, Hashable]:
         """By index, for each list that has an active conditioning."""
         hooked = tuple((kind, *slots) for kind, slots in self.options.get("patches_replace", {}).items())
         patched = tuple((kind, len(patches)) for kind, patches in self.options.get("patches", {}).items())
-        shared = (id(self.model), self.x.shape, self.window, hooked, patched)
+        shared = (id(self.model), self.x.shape, by_window and self.window, hooked, patched)
         signatures: dict[int, Hashable] = {}
         for index, conds in enumerate(self.conds):
             active = [

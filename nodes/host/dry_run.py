@@ -70,6 +70,8 @@ class _StandIn:
         self.latents.append(x.clone())
         self.levels.append(sigma.flatten()[0].clone())
         denoised = self.loud(column)
+        if len(self.levels) == 1:  # some samplers keep nothing of the first latent, and the carry must still show
+            denoised += 1e-3 * self.loud(START)
         for function in model_options.get("sampler_post_cfg_function", ()):  # how CFG++ gets the negative
             denoised = function({"denoised": denoised, "uncond_denoised": self.loud(LAGS + column)})
         return denoised

@@ -14,6 +14,8 @@ from ..caching.trajectory import TOLERANCE, Trajectory
 ModelPatcher = Any
 ModelSampling = Any
 
+# normal comes before sgm_uniform, as their early levels are the same.
+SCHEDULERS = ("simple", "normal", "beta", "karras", "sgm_uniform", "exponential", "linear_quadratic", "kl_optimal")
 LONGEST = 2000  # steps of a full trajectory
 
 
@@ -24,7 +26,7 @@ def trajectory_of(sigmas: Sequence[float], sampling: ModelSampling) -> Trajector
     if len(own) < 2 or (own[0] >= 0.999 * float(sampling.sigma_max) and own[-1] <= float(sampling.sigma_min)):
         return Trajectory(own)
     guesses = []
-    for scheduler in comfy.samplers.SCHEDULER_NAMES[:9]:  # its own, before any that packs add
+    for scheduler in SCHEDULERS:
         steps = 2 * (len(own) - 1)
         for _ in range(3):
             full = comfy.samplers.calculate_sigmas(sampling, scheduler, steps).cpu().double().numpy()

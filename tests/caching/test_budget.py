@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,7 +19,9 @@ SEARCHED = [
 
 
 def place(sigmas, streams, count):
-    return budget.place(Solver.first_order(np.append(sigmas, 0), 0 * sigmas), streams, count)
+    return list(
+        budget.place(replace(Solver.first_order(np.append(sigmas, 0), 0 * sigmas), guessed=False), streams, count)
+    )
 
 
 def shifted(steps, shift):

@@ -44,7 +44,7 @@ def check_against_a_replay(model, records, sampler, sigmas, flow=True, mask=None
         phase = float(stream.clock(sigma))
         return 0.3 * (waves[index, 0] * np.sin(phase) + waves[0, 1] * np.cos(phase)) + stream.jacobian(sigma) * x
 
-    result = run(kit.cached(model, tau=4), sampler, sigmas, toy, mask)
+    result = run(kit.cached(model, tau=8), sampler, sigmas, toy, mask)
     solver = solver_of(sampler, sigmas, model.get_model_object("model_sampling"))
     steps, stochastic = records[0].steps, solver.stochastic
     computed = [k for k, step in enumerate(steps) if step.computed]

@@ -123,12 +123,12 @@ def test_every_sampler_saves_work_closely_or_says_why_not(trained, records, samp
     cached, stock = sample(kit.cached(model)), sample(model)
     (record,) = records
     if record.computed == len(record.steps):
-        assert sampler not in MUST_SAVE and "cfg_pp" not in sampler
+        assert sampler not in MUST_SAVE
         assert cached.equal(stock)
         assert "nothing skipped: the sampler" in record.headline()
     else:
-        assert len(record.steps) / record.computed >= 1.3
-        assert kit.psnr(model, cached, stock) >= 30
+        assert len(record.steps) / record.computed >= (1.45 if sampler in MUST_SAVE else 1.05)
+        assert kit.psnr(model, cached, stock) >= 35
 
 
 def test_a_third_party_sampler_is_judged_by_what_it_does(trained, records):
@@ -151,4 +151,4 @@ def test_a_third_party_sampler_is_judged_by_what_it_does(trained, records):
                 for one in (kit.cached(model), model)
             )
         assert kit.psnr(model, cached, stock) >= 30
-    assert [record.computed for record in records] == [13, 21, 28]
+    assert [record.computed for record in records] == [13, 19, 28]

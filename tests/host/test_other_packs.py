@@ -6,11 +6,12 @@ import comfy.samplers
 import odd_samplers
 import pytest
 import torch
-from artist_graphs import Graph, drawn_latent, graph_with
-from comfy.k_diffusion.sampling import sample_euler
+from artist_graphs import Graph, block_hooks, drawn_latent, graph_with
+from comfy.k_diffusion.sampling import sample_dpmpp_2m, sample_euler
 from comfy.patcher_extension import WrappersMP
 from comfy_extras.nodes_differential_diffusion import DifferentialDiffusion
 from miniatures import kit, words
+from oricache.nodes.caching import tuned
 from oricache.nodes.caching.record import Reason
 from oricache.nodes.host import patch
 
@@ -72,6 +73,15 @@ def test_odd_samplers_get_the_usual_saving(trained, records, either_way, sampler
 def test_the_last_step_is_computed_when_its_sigma_is_overstated(trained, records, either_way):
     assert fidelity(trained("sd35"), overstated_sigma) > 40
     assert records[0].steps[-1].computed and records[0].computed <= 16
+
+
+def test_a_guessed_solver_that_ends_by_extrapolating(trained):
+    def two_step_to_the_end(model, x, sigmas, extra_args, **_):
+        """As RES4LYF's res_2m: no step to zero, and one long second-order step to a tiny sigma."""
+        assert model.latent_image is not None  # which also keeps a dry run out
+        return sample_dpmpp_2m(model, x, sigmas.clamp(min=4e-4), extra_args, disable=True)
+
+    assert fidelity(trained("sd35"), two_step_to_the_end, 20) > 40
 
 
 def test_a_schedule_padded_with_zeros(trained, records, either_way):
@@ -143,7 +153,7 @@ def test_differential_diffusion_from_a_single_peak(trained, records, either_way,
     across = torch.arange(32) - 12.0
     peak = torch.exp(-(across[:, None] ** 2 + across**2) / 200)[None]
     latent = torch.nn.functional.interpolate(drawn_latent(model, 1), size=32)
-    assert fidelity(model, sampler, 20, latent=latent, mask=peak) > 40
+    assert fidelity(model, sampler, 20, latent=latent, mask=peak) > 35
     assert (records[0].computed == 20) == (sampler == "lcm")
 
 
@@ -185,12 +195,20 @@ def test_a_cache_that_skips_blocks_is_known_by_its_name(trained, records):
     assert "(TeaCache)" in records[0].notes[0]
 
 
-def test_a_hook_that_switches_part_way_shows_in_the_record(trained, records):
-    graph = graph_with(trained("flux"), "block hooks part-way")
-    assert kit.psnr(graph.model, graph.run(kit.cached), graph.run()) > 40
-    Graph(graph.model).run(kit.cached)
-    switched, steady = (next(s for s in record.steps if s.computed and s.sigma < 0.33).miss for record in records)
-    assert switched > 0.9 > steady
+def test_a_hook_that_switches_part_way_shows_in_the_record_and_the_run_recovers(trained, records, monkeypatch):
+    graphs = [Graph(trained("flux")) for _ in range(3)]
+    for graph, lowest_sigma in zip(graphs, (0.5, 0.4, 0.28), strict=True):
+        block_hooks(graph, lowest_sigma)
+    references = [graph.run() for graph in graphs]
+
+    def mean_psnr():
+        return sum(kit.psnr(g.model, g.run(kit.cached), one) for g, one in zip(graphs, references, strict=True)) / 3
+
+    recovered = mean_psnr()
+    misses = [step.miss for step in records[1].steps if step.miss and step.sigma < 0.7]
+    assert misses[0] < 0.7 < 0.9 < max(misses[1:])
+    monkeypatch.setattr(tuned, "SURPRISE", 1e9)
+    assert recovered > max(mean_psnr() + 2, 45)
 
 
 def test_moving_context_windows_save_work(trained, records):

@@ -80,7 +80,7 @@ def spectrum(sigmas: Sequence[float], blend: float) -> Forecast:
 class SpecKCast:
     """Rajabi et al.: a Kalman filter with a decaying slope for each radial DCT band, on that band's own clock."""
 
-    def __init__(self, noise_ratios: Sequence[float], clean: Tensor, slope_life: float) -> None:
+    def __init__(self, noise_ratios: np.ndarray, clean: Tensor, slope_life: float) -> None:
         """Band powers are measured on `clean`, a batch of finished latents."""
         rows, columns = (np.arange(size) / size for size in clean.shape[-2:])
         radial = np.digitize(np.hypot(rows[:, None], columns) / math.sqrt(2), BAND_EDGES)
@@ -88,7 +88,7 @@ class SpecKCast:
         power = np.square(dctn(clean.float().numpy(), axes=(-2, -1), norm="ortho")).reshape(-1, *radial.shape).mean(0)
         self._sizes = np.bincount(self._band.ravel())
         self._powers = np.bincount(self._band.ravel(), power.ravel()) / self._sizes
-        clocks = 1 / (1 + np.array(noise_ratios)[:, None] / np.sqrt(self._powers))
+        clocks = 1 / (1 + noise_ratios[:, None] / np.sqrt(self._powers))
         self._ticks = np.maximum(2 * np.diff(clocks, axis=0, prepend=clocks[:1]) / np.ptp(clocks, axis=0), 1e-9)
         self._slope_life = slope_life
 

@@ -47,7 +47,9 @@ def rival(text: str, folder: Path | None = None) -> Callable[[Any], Any]:
         sys.exit(f"--rival: no node has the id {node_id!r}. Use its class_type from a workflow exported for the API.")
     node = nodes.NODE_CLASS_MAPPINGS[node_id]
     declared = node.INPUT_TYPES()
-    inputs = {name: (*spec, {})[:2] for name, spec in (declared["required"] | declared.get("optional", {})).items()}
+    inputs: dict[str, Any] = {
+        name: (*spec, {})[:2] for name, spec in (declared["required"] | declared.get("optional", {})).items()
+    }
     socket = next((name for name, (kind, _) in inputs.items() if kind == "MODEL"), None)
     if not socket or "MODEL" not in node.RETURN_TYPES:
         sys.exit(f"--rival: {node_id} does not take and return a MODEL, so it is not a cache node.")

@@ -125,7 +125,9 @@ class Watch:
         ahead = np.arange((last - 1) * per_step + 1) / per_step
         ahead = np.append(ahead[ahead > step + 0.25 / per_step], last)
         levels = np.interp(ahead, np.arange(last + 1), self._trajectory.levels)
-        fresh = np.append(self._fresh, np.full(len(levels) - 1, np.mean(self._fresh[-per_step:])))
+        # A stage with no noise of its own would look free to skip, and may be the one that counts.
+        fresh = np.maximum(self._fresh, np.minimum([0, *self._fresh[:-1]], RENOISED))
+        fresh = np.append(fresh, np.full(len(levels) - 1, fresh[-per_step:].mean()))
         solver = Solver.first_order(np.append(self._sigmas, levels), fresh, self._flow)
         never_on_it = step > 1 and len(latest) < 2
         may_be_last = step > last - 2 and not step.is_integer() and per_step == 1

@@ -10,7 +10,7 @@ import inprocess
 
 MAX_PROMPT_BYTES = 1 << 20
 QUICK = ["matrix", "recipes", "audio", "roughness"]
-STUDIES = [*QUICK, "compare", "ablation", "samplers", "overhead"]
+STUDIES = [*QUICK, "compare", "ablation", "calibration", "samplers", "overhead"]
 METHODS = ["fewer", "fora", "taylorseer", "spectrum", "speckcast", "pab", "easycache", "teacache", "paper", "tuned"]
 MODELS = ["pretrained", "flux", "sd35", "rough", "framepack"]
 REGIMES = ["megapixel", "native"]

@@ -1,19 +1,21 @@
-"""τ sets how many evaluations are computed, and the profile places them.
+"""τ sets how many evaluations are computed, and their expected errors place them.
 
 Fixing the count is what makes one τ mean the same on every model, and a larger τ never compute more.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from .profile import Stream
 from .solver import Solver
+from .stream import Stream
 from .trajectory import Trajectory
 
 Plan = dict[int, float]  # the evaluations to compute, in order, with the cost of the gap that each ends
 
+PRESETS = {"quality": 0.75, "balanced": 1.5, "fast": 3.0, "draft": 6.0}  # τ
 ALWAYS = 4  # a run of this many evaluations skips nothing
 WARM_UP = 2  # evaluations, which give the first slope
 VOLATILE_SAVING = 0.36  # per unit of τ
@@ -49,6 +51,7 @@ def evaluation_budget(tau: float, trajectory: Trajectory, solver: Solver, stream
         distinct = evaluations - len(_redundant(solver.sigmas, streams[0]))
         return min(count, max(full_count(tau, distinct, solver.volatile), count - 1))
     # Each step's share grows with its progress, until the step is computed whole.
+    streams = [replace(stream, measured=1.0) for stream in streams]  # so that a profile leaves the count alone
     widths = sum(np.diff(stream.progress(np.append(levels[:-1], levels[-2]))) for stream in streams) + 1e-9
     scales = np.geomspace(1, 1e10, 200)
     scale = np.interp(count, [np.minimum(scale * widths, per_step).sum() for scale in scales], scales)

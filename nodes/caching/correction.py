@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from .profile import Stream
 from .solver import LAGS, Solver
+from .stream import Stream
 
 MOST_PENDING = 6  # evaluations; a solver's later echoes are added early
 NEGLIGIBLE = 2e-3  # of a revision's effect on the next evaluation

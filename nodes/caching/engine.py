@@ -111,6 +111,8 @@ class Engine:
         method, settings = self.method, self.method.settings
         if self.off:
             return self.off
+        if policy is Reason.CALIBRATING:
+            return policy
         if method.is_last(sigma):
             return Reason.LAST
         if not settings.may_skip_at(method.trajectory.position(sigma)):

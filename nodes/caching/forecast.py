@@ -11,6 +11,7 @@ from .tensors import peak, weighted_sum
 
 Distance = Callable[[float, float], float]
 
+ROUGHNESS = {False: 0.01, True: 3.0}  # of y, under deterministic and stochastic samplers
 SLOPE_MEMORY = 2.0  # how long the velocity's slope lasts, on a stream's clock
 
 
@@ -24,10 +25,10 @@ def variogram(lag: np.ndarray | float, roughness: float) -> np.ndarray:
     return roughness * lag + 2 * SLOPE_MEMORY**2 * (lag / SLOPE_MEMORY + np.expm1(-lag / SLOPE_MEMORY))
 
 
-def slope_kept(ahead: float, behind: float, roughness: float) -> float:
+def slope_kept(ahead: np.ndarray | float, behind: float, roughness: float) -> np.ndarray:
     """The share of the slope seen over the time behind that is expected to last over the time ahead."""
-    both, past, future = variogram(np.array([ahead + behind, behind, ahead]), roughness)
-    return float((both - past - future) / (2 * past) * behind / ahead)
+    both, past, future = (variogram(lag, roughness) for lag in (ahead + behind, behind, ahead))
+    return (both - past - future) / (2 * past) * behind / ahead
 
 
 def kriging(known: Sequence[float], wanted: Sequence[float] | np.ndarray, roughness: float) -> np.ndarray:

@@ -7,9 +7,9 @@ import numpy as np
 
 from .budget import ALWAYS, WARM_UP, evaluation_budget, place
 from .engine import Readings
-from .profile import Stream
 from .record import Reason
 from .solver import Solver, Watch
+from .stream import Stream
 from .trajectory import Trajectory
 
 # Under a volatile solver the budget alone is not safe, as some magnify errors a hundred times more than others.
@@ -47,6 +47,10 @@ class Policy:
         if self.now < WARM_UP:
             return Reason.WARM_UP
         return Reason.UNSTABLE if self._unstable else Reason.PLANNED
+
+    def computed(self) -> list[int]:
+        """The evaluations that are planned or forced."""
+        return [k for k, reason in enumerate(self._force_reasons) if reason or k in self.plan]
 
     def allow_for_changing_mask(self) -> None:
         self._cost_left /= CHANGING_MASK

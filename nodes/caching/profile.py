@@ -1,55 +1,116 @@
-"""What is assumed of a model that has not been measured. docs/methods.md derives each rule."""
+"""What calibration learned of a model, and the text in which it travels with a workflow."""
 
+import base64
+import json
 import math
-from dataclasses import dataclass
+import re
+import zlib
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 
-import numpy as np
+from .budget import PRESETS
+from .stream import Stream
+from .trajectory import Trajectory
 
-LAYOUT = 0.3  # the noise ratio at which layout settles, over the root of the latent's element count
-LATE_WEIGHT = 0.43  # progress is this power of the relative noise level; lower favours late steps
-JACOBIAN = 0.8  # how much of a small shift of the latent the denoiser follows, once layout has settled
-NOISE_FOLLOWED = 0.5  # likewise for a sampler's fresh noise
+VERSION = 1
+MAX_TEXT = 8192
+MOST_PARTS = 8
+MOST_FACTOR = 16.0
+SIZE_RANGE = 4.0  # how many times larger or smaller a latent may be
+SAME_MODEL = 0.8  # the share of a fingerprint that survives quantising and fine-tuning; strangers share half
+_REMEDY = "Calibrate again, or clear the profile."
 
 
 @dataclass(frozen=True)
-class Stream:
-    """One picture, video or sound in the sampler's latent."""
+class Part:
+    """One sampler's run."""
 
-    elements: int
-    flow: bool = True  # x = (1 − σ) x₀ + σ ε, and otherwise x = x₀ + σ ε
-    shift: float = 1.0  # of its own noise level against the sampler's
-    carried: bool = False  # the sampler holds it scaled by σ / s, and otherwise its velocity is scaled by ds / dσ
-    open_share: float = 1.0  # of its elements, whose layout the conditioning does not give
+    first_sigma: float
+    last_sigma: float
+    elements: tuple[int, ...]  # by stream
+    factors: tuple[float, ...]  # by stream: the layout's noise ratio, over the one assumed
+    advice: str  # the fastest preset that should stay close, or ""
 
-    @property
-    def _layout_ratio(self) -> float:
-        return LAYOUT * math.sqrt(self.elements * self.open_share)
+    def covers(self, trajectory: Trajectory) -> bool:
+        """Half of the run's steps, and its start, which tells most."""
+        levels = trajectory.levels[:-1]
+        inside = (levels <= 1.05 * self.first_sigma) & (levels >= self.last_sigma)
+        return bool(inside[0] and inside.mean() >= 0.5)
 
-    def _flow_level(self, sigma: np.ndarray | float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The stream's own s, the scale α that takes x to flow coordinates, and κ = d ln s / d ln σ for its shift."""
-        alpha = np.ones_like(sigma) if self.flow else 1 / (1 + np.asarray(sigma))
-        s = np.clip(alpha * sigma, 1e-9, 1)
-        kappa = 1 / (1 + (self.shift - 1) * s)
-        own = self.shift * s * kappa
-        return (own, alpha * kappa, np.ones_like(kappa)) if self.carried else (own, alpha, kappa)
 
-    def clock(self, sigma: np.ndarray | float) -> np.ndarray:
-        """The time in which the velocity changes evenly: 0 at pure noise, and −ln σ plus a constant near the end."""
-        s = self._flow_level(sigma)[0]
-        return np.log1p(self._layout_ratio * (1 - s) / s)
+@dataclass(frozen=True)
+class Profile:
+    model: str  # ComfyUI's class
+    fingerprint: str  # of its weights, in 0s and 1s
+    parts: tuple[Part, ...]
 
-    def progress(self, sigma: np.ndarray) -> np.ndarray:
-        """From 0 to 1, so that gaps of equal progress cost the picture equally."""
-        return -np.expm1(-LATE_WEIGHT * self.clock(sigma))
+    def as_text(self) -> str:
+        packed = zlib.compress(json.dumps(asdict(self), separators=(",", ":")).encode())
+        return f"oricache-{VERSION}-{base64.b32encode(packed).decode().rstrip('=').lower()}"
 
-    def split(self, sigma: float, stochastic: bool) -> tuple[float, float]:
-        """F and h in denoised = F x + h y, where y is what is forecast. With no fresh noise, −y is the velocity."""
-        s, alpha, kappa = self._flow_level(sigma)
-        followed = NOISE_FOLLOWED if stochastic else 1.0
-        return float(alpha * (1 - kappa * (1 - followed))), float(kappa * (1 - (1 - s) * followed))
+    def applied(
+        self, model: str, fingerprint: str, trajectory: Trajectory, streams: Sequence[Stream]
+    ) -> tuple[Sequence[Stream], str]:
+        """The streams as measured, or unchanged where the profile does not fit, and a note that says which."""
+        agreed = sum(a == b for a, b in zip(self.fingerprint, fingerprint, strict=False))
+        parts = [part for part in self.parts if part.covers(trajectory)]
+        sized = [part for part in parts if _similar(part.elements, streams)]
+        if model != self.model or agreed < SAME_MODEL * max(len(fingerprint), len(self.fingerprint)):
+            why = "another model"
+        elif not sized:
+            why = "a very different size" if parts else "other noise levels"
+        else:
+            measured = [replace(one, measured=factor) for one, factor in zip(streams, sized[-1].factors, strict=True)]
+            return measured, f"The profile is in use. {advice_text(sized[-1].advice)}"
+        return streams, f"The profile was made for {why}, and is not used. {_REMEDY}"
 
-    def jacobian(self, sigma: float) -> float:
-        """∂ denoised / ∂x, in the directions in which forecasts err."""
-        s, alpha, kappa = self._flow_level(sigma)
-        own = JACOBIAN * (1 - s) / ((1 - s) ** 2 + (1.5 * s / self._layout_ratio) ** 2)
-        return float(alpha * (1 - kappa * (1 - own)))
+
+def _similar(elements: Sequence[int], streams: Sequence[Stream]) -> bool:
+    return len(elements) == len(streams) and 1 / SIZE_RANGE <= elements[0] / streams[0].elements <= SIZE_RANGE
+
+
+def advice_text(preset: str) -> str:
+    if not preset:
+        return "Skipping is not worth it here: no preset both saves work and should stay close."
+    return f"On this model, presets up to {preset} should stay close."
+
+
+def parse_profile(text: str) -> Profile | None:
+    """None for empty text. Quotes, spaces and line breaks from pasting are ignored."""
+    if len(text) > MAX_TEXT:
+        raise ValueError(f"profile is longer than {MAX_TEXT} characters, so it is not one. {_REMEDY}")
+    bare = re.sub(r"""\\[rn]|[\s"'`“”‘’\ufeff\u200b]""", "", text).lower().rstrip(",")
+    if not bare:
+        return None
+    found = re.fullmatch(r"oricache-(\d{1,4})-(.*)", bare)
+    if found and int(found[1]) > VERSION:
+        raise ValueError("profile comes from a later version of OriCache. Update the node pack, or clear the profile.")
+    try:
+        return _decode(found[2] if found and int(found[1]) == VERSION else "")
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError, zlib.error) as error:
+        raise ValueError("profile is damaged or incomplete. Paste all of it, calibrate again, or clear it.") from error
+
+
+def _decode(body: str) -> Profile:
+    unpacker = zlib.decompressobj()
+    data = json.loads(unpacker.decompress(base64.b32decode(body + "=" * (-len(body) % 8), True), MAX_TEXT))
+    parts = tuple(
+        Part(
+            float(part["first_sigma"]),
+            float(part["last_sigma"]),
+            tuple(map(int, part["elements"])),
+            tuple(map(float, part["factors"])),
+            str(part["advice"]),
+        )
+        for part in data["parts"]
+    )
+    sound = (
+        len(part.elements) == len(part.factors) > 0
+        and all(1 / MOST_FACTOR <= factor <= MOST_FACTOR for factor in part.factors)
+        and math.isfinite(part.first_sigma + part.last_sigma + sum(part.elements))
+        and part.advice in ("", *PRESETS)
+        for part in parts
+    )
+    if not unpacker.eof or unpacker.unused_data or not all(sound):
+        raise ValueError("not a whole profile")
+    return Profile(str(data["model"]), str(data["fingerprint"]), parts)

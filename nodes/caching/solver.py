@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from .profile import Stream
 from .record import Reason
+from .stream import Stream
 from .trajectory import TOLERANCE, Trajectory
 
 LAGS = 16  # evaluations; ComfyUI's multistep samplers reach back four, and some echo for longer

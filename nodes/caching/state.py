@@ -2,12 +2,16 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import partial
 
 from torch import Tensor
 
 from .correction import Offset
 from .forecast import History
 from .record import Reason
+from .tensors import subsample
+
+sample = partial(subsample, size=1 << 13)
 
 
 @dataclass(eq=False)
@@ -27,6 +31,18 @@ class State:
     offsets: list[Offset] = field(default_factory=list)  # by stream
     unread: dict[Hashable, Tensor] = field(default_factory=dict)  # small, and waiting for the next transfer
     mask: Tensor | None = None
+    _shape: tuple[int, ...] = ()
+
+    def sample_latent(self, x: Tensor) -> None:
+        """For watching the sampler. Nothing is left if x has changed its size."""
+        self._shape = self._shape or tuple(x.shape)
+        if x.shape == self._shape:
+            self.unread["x"] = sample(x)
+            if self.mask is not None and self.mask.shape == x.shape:
+                self.unread["mask"] = sample(self.mask)
+
+    def sample_guided(self, guided: Tensor) -> None:
+        self.unread["guided"] = sample(guided)
 
     def keep_only(self, branches: dict[Hashable, Branch]) -> None:
         for key in self.branches.keys() - branches.keys():

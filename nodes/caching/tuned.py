@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from functools import partial
 
 import numpy as np
 import torch
@@ -10,25 +9,21 @@ from torch import Tensor
 
 from .correction import Offset, revision
 from .engine import Method, Readings
-from .forecast import History, kriging, slope_kept
+from .forecast import ROUGHNESS, History, kriging, slope_kept
 from .oricache import change_products, score
 from .policy import Policy
-from .profile import Stream
 from .record import Reason, Record, Step
 from .settings import ARCacheSettings, OriCacheSettings
 from .solver import Solver
-from .state import Branch
-from .tensors import subsample, weighted_sum
+from .state import Branch, sample
+from .stream import Stream, joined, parts_of
+from .tensors import weighted_sum
 from .trajectory import Trajectory
 
 MAX_LAMBDA = 20.0
-POINTS = 2
+POINTS = 2  # earlier computed steps, through which hindsight draws its curve
 DISTRUST = 0.6  # of the trend is kept, each time that forecasts again miss by more than plain reuse would
 SURPRISE = 3.0  # times the forecast change
-SAMPLE_SIZE = 1 << 13
-ROUGHNESS = {False: 0.01, True: 3.0}  # of y, under deterministic and stochastic samplers
-
-_sample = partial(subsample, size=SAMPLE_SIZE)
 
 
 class Tuned(Method):
@@ -46,7 +41,6 @@ class Tuned(Method):
         self._streams, self._policy = streams, Policy(settings.tau, trajectory, streams, solver)
         self._trust, self._misses = [1.0] * len(streams), [math.nan] * len(streams)
         self.state.offsets = [Offset() for _ in streams]
-        self._shape: torch.Size | None = None
         self._mix: dict[Branch, float] = {}  # each branch's share in the guided prediction, at the last skipped step
         self._skipped: list[Branch] = []
 
@@ -65,11 +59,7 @@ class Tuned(Method):
         self._policy.allow_for_changing_mask()
 
     def measure(self, x: Tensor) -> None:
-        self._shape = self._shape or x.shape
-        if x.shape == self._shape:
-            self.state.unread["x"] = _sample(x)
-            if self.state.mask is not None and self.state.mask.shape == x.shape:
-                self.state.unread["mask"] = _sample(self.state.mask)
+        self.state.sample_latent(x)
 
     def decide(self, sigma: float, readings: Readings) -> Reason | None:
         if "x" not in readings:  # nothing that is held fits it
@@ -120,12 +110,9 @@ class Tuned(Method):
                 surprised |= before < 0.7 and actual > SURPRISE**2 * forecast and not self._solver.volatile
         return surprised
 
-    def _parts(self, latent: Tensor) -> Sequence[Tensor]:
-        return latent.split([stream.elements for stream in self._streams], -1) if self._streams[1:] else [latent]
-
     def _offset(self) -> Tensor | None:
         values = [offset.value for offset in self.state.offsets if offset.value is not None]
-        return _joined(values) if values else None
+        return joined(values) if values else None
 
     def corrected(self, x: Tensor) -> Tensor:
         offset, mask = self._offset(), self.state.mask
@@ -137,23 +124,25 @@ class Tuned(Method):
 
     def _weights(self, history: History, index: int, evaluation: int) -> list[float]:
         def damping(ahead: float, behind: float) -> float:
-            return self._trust[index] * slope_kept(ahead, behind, ROUGHNESS[self._solver.stochastic])
+            return self._trust[index] * float(slope_kept(ahead, behind, ROUGHNESS[self._solver.stochastic]))
 
         return history.weights(self._policy.times[index][evaluation], MAX_LAMBDA, damping=damping)
 
     def forecast(self, branch: Branch, sigma: float, x: Tensor) -> Tensor:
         parts = []
-        for index, (stream, part) in enumerate(zip(self._streams, self._parts(x), strict=True)):
+        for index, (stream, part) in enumerate(zip(self._streams, parts_of(x, self._streams), strict=True)):
             follows, scale = stream.split(sigma, self._solver.stochastic)
             weights = [scale * weight for weight in self.weights(branch, index, sigma)]
             parts.append(branch.histories[index].combine(weights, x.device).add_(part, alpha=follows))
-        denoised = _joined(parts).to(x.dtype)
-        self.state.unread[branch] = _sample(denoised)
+        denoised = joined(parts).to(x.dtype)
+        self.state.unread[branch] = sample(denoised)
         return denoised
 
     def observe(self, branch: Branch, sigma: float, x: Tensor, denoised: Tensor) -> None:
         branch.latest = []
-        for stream, part, known in zip(self._streams, self._parts(x), self._parts(denoised), strict=True):
+        for stream, part, known in zip(
+            self._streams, parts_of(x, self._streams), parts_of(denoised, self._streams), strict=True
+        ):
             follows, scale = stream.split(sigma, self._solver.stochastic)
             branch.latest.append(torch.sub(known.float(), part, alpha=follows).div_(scale))
 
@@ -165,10 +154,10 @@ class Tuned(Method):
             gap = self._policy.commit_computed()
             followed = {branch: share for branch, share in self._mix.items() if branch.latest and branch.histories}
             if gap and sigma > 0 and followed and len(followed) == len(self._mix):
-                parts = [self._revise(i, gap, branches, part) for i, part in enumerate(self._parts(guided))]
-                guided = _joined(parts).to(guided.dtype)
+                parts = [self._revise(i, gap, branches, part) for i, part in enumerate(parts_of(guided, self._streams))]
+                guided = joined(parts).to(guided.dtype)
             self._remember(sigma, branches)
-        self.state.unread["guided"] = _sample(guided)
+        self.state.sample_guided(guided)
         return guided
 
     def _revise(self, index: int, gap: range, branches: list[Branch], guided: Tensor) -> Tensor:
@@ -188,7 +177,7 @@ class Tuned(Method):
         now, later = revision(solver, stream, gap, np.concatenate(changes, 2), new_shares)
 
         shift = weighted_sum(now.tolist(), values, guided.device)
-        mask = None if self.state.mask is None else self._parts(self.state.mask)[index]
+        mask = None if self.state.mask is None else parts_of(self.state.mask, self._streams)[index]
         for evaluation, weights in later.items():
             push = weighted_sum(weights.tolist(), values, guided.device)
             self.state.offsets[index].add(push if mask is None else push.mul_(mask), evaluation)
@@ -206,9 +195,9 @@ class Tuned(Method):
                 time = self._policy.times[index][self._policy.now]
                 history = branch.histories.setdefault(index, History(self.settings, length=2))
                 if branch is branches[0] and history.times[1:] and not history.repeats(time):
-                    past = [_sample(known).to(value.device) for known in history.values]
+                    past = [sample(known).to(value.device) for known in history.values]
                     forecast = weighted_sum(self.weights(branch, index, sigma), past, value.device)
-                    self.state.unread["score", index] = change_products(_sample(value), past[0], 2 * past[0] - forecast)
+                    self.state.unread["score", index] = change_products(sample(value), past[0], 2 * past[0] - forecast)
                 history.add(time, value)
             branch.latest = []
 
@@ -218,7 +207,3 @@ class Tuned(Method):
         for offset in self.state.offsets:
             offset.advance(final, carry)
         return self._offset()
-
-
-def _joined(parts: Sequence[Tensor]) -> Tensor:
-    return torch.cat(list(parts), -1) if parts[1:] else parts[0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,26 +18,11 @@ Wrap = Callable[[str, Callable[..., Any]], None]  # adds a wrapper of some type,
 KEY = "oricache"
 
 
-class Passes(Protocol):
-    reads_blocks: bool
-
-    @property
-    def method(self) -> Method: ...
-
-    def install(self, wrap: Wrap) -> None: ...
-
-    def probe(self, call: Call) -> None: ...
-
-    def run(
-        self, executor: Executor, call: Call, branches: dict[int, Branch], sigma: float, skip: bool
-    ) -> list[Tensor]: ...
-
-
 @dataclass
-class WholePasses:
-    """`tuned` forecasts a pass's predictions, and never enters the network."""
+class Passes:
+    """These change nothing, as in calibration."""
 
-    method: Tuned
+    method: Method
     reads_blocks = False
 
     def install(self, wrap: Wrap) -> None:
@@ -45,6 +30,18 @@ class WholePasses:
 
     def probe(self, call: Call) -> None:
         pass
+
+    def run(
+        self, executor: Executor, call: Call, branches: dict[int, Branch], sigma: float, skip: bool
+    ) -> list[Tensor]:
+        return executor(*call.arguments)
+
+
+@dataclass
+class WholePasses(Passes):
+    """`tuned` forecasts a pass's predictions, and never enters the network."""
+
+    method: Tuned
 
     def run(
         self, executor: Executor, call: Call, branches: dict[int, Branch], sigma: float, skip: bool

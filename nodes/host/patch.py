@@ -1,23 +1,28 @@
 """Puts OriCache on a model, and starts each of its runs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from comfy.patcher_extension import WrappersMP
 from torch import Tensor
 
+from ..caching.calibration import Calibration
 from ..caching.oricache import OriCache
+from ..caching.profile import Part, Profile, parse_profile
 from ..caching.record import Reason, Record
 from ..caching.residual import ResidualMethod
 from ..caching.settings import ARCacheSettings, OriCacheSettings
+from ..caching.stream import Stream
 from ..caching.trajectory import Trajectory
 from ..caching.tuned import Tuned
 from ..reporting.store import reporting
 from .adapter import Guider, Run
 from .calls import network_of
 from .dry_run import Sampler, solver_of
-from .passes import KEY, Executor, WholePasses
+from .passes import KEY, Executor, Passes, WholePasses
+from .profiles import Calibrated, identity
 from .rivals import STOCK_CACHES
 from .schedule import ModelPatcher, streams_of, trajectory_of
 
@@ -35,7 +40,8 @@ def patch_model(
             raise ValueError(
                 f"method=paper cannot skip this model's blocks ({type(model.model).__name__}). Set method to tuned."
             )
-    return with_wrapper(model, _Patch(settings, node_id, records).sample)
+    profile = None if settings.calibrate else parse_profile(settings.profile)
+    return with_wrapper(model, _Patch(settings, node_id, records, profile).sample)
 
 
 def with_wrapper(model: ModelPatcher, outer_sample: Callable[..., Tensor]) -> ModelPatcher:
@@ -66,27 +72,35 @@ def start_run(
     sigmas: Tensor,
     shapes: Sequence[Sequence[int]],
     paper: Callable[[Trajectory], ResidualMethod],
+    profile: Profile | None = None,
+    on_measured: Callable[[Part], None] | None = None,
 ) -> Run:
-    """`paper` makes the node's published method."""
+    """`paper` makes the node's published method. With `on_measured`, the run calibrates instead."""
     patcher = guider.model_patcher
     settings, sampling = record.settings, patcher.get_model_object("model_sampling")
     assert isinstance(settings, OriCacheSettings | ARCacheSettings)
     trajectory = trajectory_of(sigmas.tolist(), sampling)
-    off = _why_off(settings.tau, patcher, trajectory)
-    paper_runs = settings.method == "paper" and not off
+    off = Reason.OFF if not (settings.tau or on_measured) else _why_off(patcher, trajectory)
+    paper_runs = settings.method == "paper" and not (off or on_measured)
     record.probe = "none" if off else "first block" if paper_runs else "predictions"
     if paper_runs:
         from .blocks.skipping import BlockPasses
 
+        if profile:
+            record.note("The profile is not used, as it serves method=tuned alone.")
         return Run(lambda: BlockPasses(paper(trajectory), shapes), off, on_step)
     solver = None if off else solver_of(sampler, sigmas, sampling, getattr(guider, "cfg", 1.0))
-    streams = streams_of(patcher, shapes)
+    streams: Sequence[Stream] = streams_of(patcher, shapes)
+    if on_measured:
+        method = partial(Calibration, settings, trajectory, record, streams, solver, shapes, on_measured)
+        return Run(lambda: Passes(method()), off, on_step)
+    if profile and not off:
+        streams, note = profile.applied(*identity(patcher), trajectory, streams)
+        record.note(note)
     return Run(lambda: WholePasses(Tuned(settings, trajectory, record, streams, solver)), off, on_step)
 
 
-def _why_off(tau: float, patcher: ModelPatcher, trajectory: Trajectory) -> Reason | None:
-    if not tau:
-        return Reason.OFF
+def _why_off(patcher: ModelPatcher, trajectory: Trajectory) -> Reason | None:
     if type(network_of(patcher.model)).__name__ in STATEFUL_NETWORKS:
         return Reason.STATEFUL
     if trajectory.steps < 1:
@@ -99,6 +113,8 @@ class _Patch:
     settings: OriCacheSettings
     node_id: str | None
     records: list[Record] | None
+    profile: Profile | None
+    calibrated: Calibrated = field(default_factory=Calibrated)
 
     def sample(
         self,
@@ -115,6 +131,10 @@ class _Patch:
         record = Record("OriCache", type(patcher.model).__name__, settings, expected=len(sigmas) - 1)
         if self.records is not None:
             self.records.append(record)
+
+        def on_measured(part: Part) -> None:
+            record.profile = self.calibrated.add(patcher, part)
+
         with reporting(record, self.node_id) as on_step:
             shapes = kwargs.get("latent_shapes") or [noise.shape]
             run = start_run(
@@ -125,5 +145,7 @@ class _Patch:
                 sigmas,
                 shapes,
                 lambda path: OriCache(settings, path, record, settings.tau),
+                self.profile,
+                on_measured if settings.calibrate else None,
             )
             return run.sample(executor, noise, latent, sampler, sigmas, *args, **kwargs)

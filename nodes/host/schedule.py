@@ -8,7 +8,7 @@ import comfy.model_sampling
 import comfy.samplers
 import numpy as np
 
-from ..caching.profile import Stream
+from ..caching.stream import Stream
 from ..caching.trajectory import TOLERANCE, Trajectory
 
 ModelPatcher = Any

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from oricache.nodes.caching import budget
-from oricache.nodes.caching.profile import Stream
 from oricache.nodes.caching.solver import Solver
+from oricache.nodes.caching.stream import Stream
 
 FLUX = [Stream(16 * 128 * 128)]
 # Of 50, by LPIPS and by PSNR: Wang et al., "The Golden Path Hypothesis".

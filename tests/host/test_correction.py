@@ -10,10 +10,10 @@ import pytest
 import torch
 from comfy.k_diffusion.sampling import sample_euler
 from miniatures import kit
-from oricache.nodes.caching import correction, tuned
-from oricache.nodes.caching.forecast import kriging
-from oricache.nodes.caching.profile import Stream
+from oricache.nodes.caching import correction
+from oricache.nodes.caching.forecast import ROUGHNESS, kriging
 from oricache.nodes.caching.solver import LAGS
+from oricache.nodes.caching.stream import Stream
 from oricache.nodes.framepack.solver import sample_unipc
 from oricache.nodes.host.dry_run import solver_of
 
@@ -59,7 +59,7 @@ def check_against_a_replay(model, records, sampler, sigmas, flow=True, mask=None
             return toy(x, sigma, index)
         before = list({round(clocks[j], 4): j for j in computed if j < k}.values())[-2:]
         around = [*before, min(j for j in computed if j > k)]
-        weights = kriging(clocks[around], [clocks[k]], tuned.ROUGHNESS[stochastic])[0]
+        weights = kriging(clocks[around], [clocks[k]], ROUGHNESS[stochastic])[0]
         return follows * x + scale * sum(w * known.get((j, index), 0) for w, j in zip(weights, around, strict=True))
 
     expected = torch.zeros(SHAPE)

@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 from oricache.nodes.caching import budget, tuned
-from oricache.nodes.caching.profile import Stream
+from oricache.nodes.caching.stream import Stream
 from oricache.nodes.host import patch
 
 _replace = partial(partial, mock.patch.object)

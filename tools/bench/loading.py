@@ -11,7 +11,7 @@ import comfy.sd
 import comfy.utils
 import numpy as np
 import torch
-from miniatures import encoders, kit, pretrained, rough, video_kit, words
+from miniatures import encoders, kit, pretrained, rough, variants, video_kit, words
 from oricache.nodes.framepack import buckets, files
 from PIL import Image, ImageOps
 
@@ -19,6 +19,7 @@ from .recipes import Recipe
 from .subjects import MEASURED_SEED, TUNING_SEED, Case, Pictures, Subject, Videos
 
 BATCH = 8  # of miniature pictures
+SCALES = {"sd35-edit": 0.1, "sd35-x8": 8.0}
 LARGEST_MINIATURE = 50e6  # bytes
 
 
@@ -33,7 +34,11 @@ def _model(name: str, dtype: torch.dtype) -> Any:
 
 def pictures(name: str, recipe: Recipe, count: int | None, dtype: torch.dtype = torch.float32) -> Pictures:
     """`name` is a miniature or its file, `rough`, or the pretrained model as `flow` or as `noise-` and a sigma."""
-    model, real = _model(name, dtype), is_pretrained(name)
+    model, real = _model("sd35" if name in SCALES else name, dtype), is_pretrained(name)
+    scale, given = SCALES.get(name, 1.0), torch.zeros(())
+    if name in SCALES:
+        given = model.model.process_latent_in(kit.sample(model, 8, batch=1)) * (scale < 1)
+        model = variants.rescaled(model, scale, given)
     count = count or (4 if real else BATCH)
 
     def case(seed: int, size: int, first: int) -> Case:
@@ -48,6 +53,8 @@ def pictures(name: str, recipe: Recipe, count: int | None, dtype: torch.dtype = 
         tuning=case(TUNING_SEED, min(2 if real else 4, count), 50),
         cases=[case(MEASURED_SEED + first, min(BATCH, count - first), first) for first in range(0, count, BATCH)],
         size=32 if real else 128,
+        scale=scale,
+        given=given,
     )
 
 

@@ -93,6 +93,13 @@ MATRIX = [
 ]  # fmt: skip
 
 
+# Models of another scale than is assumed: "edit" has a given picture plus a tenth of the usual variation.
+MISJUDGED = [
+    *_cells("sd35-edit", ("euler", "simple", 28, FLUX_SHIFT, 3.5), ("res_multistep", "simple", 20, 1)),
+    *_cells("sd35-x8", ("euler", "simple", 28, FLUX_SHIFT, 3.5), ("res_multistep", "simple", 20, 8)),
+]
+
+
 @dataclass(frozen=True)
 class Template:
     model: str

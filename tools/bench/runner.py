@@ -15,7 +15,7 @@ from . import loading, studies, third_party
 from .measuring import Meter, Store
 from .metrics import load_lpips
 from .overhead import overhead
-from .recipes import MATRIX, Recipe
+from .recipes import MATRIX, MISJUDGED, Recipe
 from .subjects import Subject, Videos
 
 # Options that choose what to measure, and so may change between a run and its continuation.
@@ -85,6 +85,8 @@ def _sections(options: Namespace, prompts: list[str], store: Store) -> Iterator[
         yield from (compare(*pair) for pair in _compared(options, names))
     if "ablation" in options.study and cells:
         yield "What each part adds", studies.ablation(meters, [cell for cell in cells if cell.held_out][::3] or cells)
+    if "calibration" in options.study and cells:
+        yield "Calibration", studies.calibration(meters, [*cells[::4], *(MISJUDGED if "sd35" in names else ())])
     for regime in options.regime if "samplers" in options.study and small else ():
         yield f"Samplers: {small}, {regime}", studies.samplers(meters, str(small), kit.REGIMES[regime])
     if "overhead" in options.study:

@@ -9,6 +9,11 @@ from typing import Any
 import comfy.samplers
 import torch
 from miniatures import kit, rough, untrained
+from oricache.nodes.caching.budget import PRESETS
+from oricache.nodes.caching.profile import parse_profile
+from oricache.nodes.caching.record import Record
+from oricache.nodes.caching.settings import OriCacheSettings
+from oricache.nodes.host.patch import patch_model
 from tqdm import tqdm
 
 from . import contenders, figures
@@ -20,8 +25,6 @@ from .subjects import MEASURED_SEED, Plan, Videos
 
 Budgets = list[tuple[int, int]]  # steps, and how many of them are computed
 Meters = Callable[[str, Recipe], Meter]  # for a model's name
-
-PRESETS = {"quality": 0.75, "balanced": 1.5, "fast": 3.0, "draft": 6.0}
 
 
 def compare(meter: Meter, folder: Path, budgets: Budgets, methods: list[str], rivals: dict[str, Any]) -> str:
@@ -140,3 +143,26 @@ def samplers(meters: Meters, model: str, regime: kit.Regime) -> str:
         psnrs = (ours.mean("psnr"), min(ours.values("psnr")), fewer.mean("psnr"))
         body.append([name, f"{20 / ours.mean('computed'):.2f}×", *(f"{psnr:.1f}" for psnr in psnrs)])
     return figures.table(["Sampler", "Less work", "PSNR", "Worst picture", "Fewer steps"], body)
+
+
+def calibration(meters: Meters, cells: list[Cell]) -> str:
+    """Calibrates on the tuning batch, and measures on the others."""
+    body = []
+    for cell in tqdm(cells, desc="calibration", unit="cell"):
+        meter, steps = meters(cell.model, cell.recipe), cell.recipe.steps
+        text = meter.store.remember(f"{meter.subject.name}/profile", partial(_profile, meter, steps))
+        (part,) = getattr(parse_profile(text), "parts", ())
+        guessed = measured = _beside_fewer_steps(meter)[0]
+        if part.factors != (1,):
+            measured = meter.row("calibrated", Plan(steps, partial(kit.cached, profile=text)), steps)
+        gain = measured.mean("psnr") - guessed.mean("psnr")
+        numbers = [f"{part.factors[0]:.2f}", f"{guessed.mean('psnr'):.1f}", f"{gain:+.1f}"]
+        body.append([cell.model, str(cell.recipe), *numbers, part.advice or "none"])
+    return figures.table(["Model", "Recipe", "Layout, over the guess", "PSNR", "With the profile", "Advice"], body)
+
+
+def _profile(meter: Meter, steps: int) -> str | None:
+    records: list[Record] = []
+    patch = partial(patch_model, settings=OriCacheSettings(calibrate=True), records=records)
+    meter.run(Plan(steps, patch), meter.subject.tuning)
+    return records[-1].profile

@@ -8,7 +8,7 @@ from typing import Any
 import comfy.sample
 import comfy.samplers
 import torch
-from miniatures import kit, video_kit
+from miniatures import kit, variants, video_kit
 from oricache.nodes.framepack.decoding import decode
 from torch import Tensor
 
@@ -59,6 +59,8 @@ class Subject:
 @dataclass(frozen=True, kw_only=True)
 class Pictures(Subject):
     size: int
+    scale: float = 1.0  # of a rescaled miniature's latents, around `given`
+    given: Tensor | float = 0.0
 
     def sample(self, plan: Plan, case: Case) -> Tensor:
         positive = case.inputs["positive"]
@@ -74,7 +76,7 @@ class Pictures(Subject):
 
     def pictures(self, latent: Tensor) -> Tensor:
         if self.vae is None:
-            return kit.pixels(self.model, latent).movedim(1, -1)
+            return kit.pixels(self.model, variants.unscaled(self.model, latent, self.scale, self.given)).movedim(1, -1)
         return self.vae.decode(latent).flatten(0, -4).float().cpu()
 
 

@@ -16,7 +16,7 @@ from ...caching.record import Reason
 from ...caching.residual import ResidualMethod
 from ...caching.state import Branch
 from ..calls import Call, network_of
-from ..passes import KEY, Executor, Wrap
+from ..passes import KEY, Executor, Passes, Wrap
 from .families import family_of
 from .probe import ProbeUnavailable, eager, probes
 from .stack import StackPass
@@ -25,7 +25,7 @@ COMPILE_KEY = "torch.compile"
 
 
 @dataclass
-class BlockPasses:
+class BlockPasses(Passes):
     method: ResidualMethod
     shapes: Sequence[Sequence[int]]  # of the latent's streams
     reads_blocks = True

@@ -16,7 +16,7 @@ PASSING = 0.3  # how much of a move that the solver takes back, or of CFG++'s pu
 STOCHASTIC = 0.08  # fresh noise, as a share of all the noise, below which it is ignored
 RENOISED = 0.9
 RISE = 1.06  # samplers that understate sigma to add detail rise by less when they stop
-FEWEST_FREE = 64  # elements, to judge a sampler by
+FEWEST_FREE, MOST_FREE = 64, 1024  # elements, to judge a sampler by
 
 
 @dataclass(frozen=True)
@@ -138,8 +138,9 @@ class Watch:
     def _unexplained(self, x: np.ndarray) -> float:
         """A solver only mixes latents and predictions. The rest is fresh noise, seen where the mask leaves x free."""
         mask = np.minimum.reduce(list(self._masks))
-        free = mask > 0.8 * mask.max()
-        basis, x = np.stack(list(self._seen))[:, free], x[free]
+        free = np.flatnonzero(mask > 0.8 * mask.max())
+        free = free[:: len(free) // MOST_FREE | 1]
+        basis, x = np.stack([sample[free] for sample in self._seen]), x[free]
         gram, target = basis @ basis.T, basis @ x
         if len(x) < min(FEWEST_FREE, len(mask)) or not (np.isfinite(gram).all() and np.isfinite(target).all()):
             return 0.0

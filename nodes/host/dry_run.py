@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import inspect
 import random
 from collections.abc import Iterator
 from types import FunctionType, SimpleNamespace
@@ -86,6 +87,10 @@ def solver_of(sampler: Sampler, sigmas: Tensor, sampling: ModelSampling, cfg: fl
         if not _holds_no_state(sampler):
             return None
         options = copy.deepcopy(sampler.extra_options) | {"extra_args": {"model_options": {}, "seed": 0}}
+        if "noise_sampler" in inspect.signature(sampler.sampler_function).parameters:
+            options["noise_sampler"] = lambda *_: torch.randn(
+                1, 1, 1, WIDTH
+            )  # a Brownian tree would be most of the time
         with _forked_generators():
             result = sampler.sampler_function(
                 model, model.loud(START), model.sigmas, callback=lambda _: None, disable=True, **options

@@ -3,6 +3,7 @@
 import gc
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -77,41 +78,70 @@ def _steps(model: Any, **inputs: Any) -> tuple[list[float], list[bool], int]:
     return seconds[1:], computed[1:], max(held)
 
 
+def _stubbed(model: Any) -> Any:
+    """With a network that costs next to nothing."""
+    model = model.clone()
+    model.set_model_unet_function_wrapper(lambda _, call: call["input"].sin())
+    return model
+
+
 def _flux() -> list[list[str]]:
     dtype = torch.bfloat16 if torch.cuda.is_available() else torch.float32
     model = untrained.build("FLUX.1-dev", dtype=dtype, **REAL_FLUX)
     prompt = [[torch.randn(1, 512, 4096), {"pooled_output": torch.randn(1, 768)}]]
     inputs = {"batch": 1, "size": (128, 128), "cfg": 1.0, "positive": prompt, "negative": prompt}
-    blocks: list[float] = []
-
-    def timed(args: Any, extra: Any) -> Any:
-        start = clock()
-        out = extra["original_block"](args)
-        blocks.append(clock() - start)
-        return out
-
-    kit.sample(_hooked(model, timed), 2, **inputs)
-    rest = median(_steps(_without_blocks(model), **inputs)[0])
-    whole = rest + REPEATS * sum(blocks[3:])  # the first step warms up
-    seconds, computed, held = _steps(kit.cached(_without_blocks(model)), **inputs)
+    start = clock()
+    kit.sample(model, 1, **inputs)
+    whole, model = REPEATS * (clock() - start), _stubbed(model)
+    stock = median(_steps(model, **inputs)[0])
+    seconds, computed, held = _steps(kit.cached(model), **inputs)
     extra, skipped = (median(s for s, c in zip(seconds, computed, strict=True) if c == kind) for kind in (True, False))
-    count, extra = sum(computed) + 1, extra - rest
-    share = count * whole / (count * (whole + extra) + (STEPS - count) * skipped)
+    measuring = median(_steps(kit.cached(model, calibrate=True), **inputs)[0]) - stock
     return [
-        ["FLUX, 1024²: a stock step, scaled to 57 blocks", f"{whole:.4g} s"],
-        ["a skipped step", f"{skipped:.3g} s, {skipped / whole:.3%}"],
-        ["added to a computed step", f"{extra:.3g} s, {extra / whole:.3%}"],
-        [f"speed-up, as a share of {STEPS} ÷ {count}", f"{share:.2%}"],
+        ["FLUX, 1024²: a stock step, scaled to 57 blocks", f"{whole:.3g} s"],
+        ["a skipped step", f"{1000 * skipped:.1f} ms"],
+        ["added to a computed step", f"{1000 * (extra - stock):.1f} ms"],
+        ["added to a step by calibration", f"{1000 * measuring:.1f} ms"],
         ["held by the cache", f"{held / 2**20:.1f} MiB"],
     ]
+
+
+def _setting_up() -> list[list[str]]:
+    class Started(Exception):
+        pass
+
+    def stop(*_: Any) -> None:
+        raise Started
+
+    def seconds(model: Any, steps: int, sampler: str, **options: Any) -> float:
+        start = clock()
+        with suppress(Started):
+            kit.sample(model, steps, batch=1, sampler=sampler, callback=stop, **options)
+        return clock() - start
+
+    model, rows = _stubbed(kit.load("flux")), []
+    for sampler, denoise in (("euler", 1), ("euler", 0.5), ("res_multistep", 1), ("uni_pc", 1), ("dpmpp_2m_sde", 1)):
+        extra = (
+            min(seconds(kit.cached(model), n, sampler, denoise=denoise) for _ in range(3))
+            - min(seconds(model, n, sampler, denoise=denoise) for _ in range(3))
+            for n in (50, 1000)
+        )
+        name = f"Setting up 50 and 1,000 steps: {sampler}{', img2img' * (denoise < 1)}"
+        rows.append([name, " and ".join(f"{1000 * one:.0f} ms" for one in extra)])
+    return rows
 
 
 def _wan() -> list[list[str]]:
     """A narrow Wan serves, as `tuned` holds nothing that grows with the width."""
     _, positive, negative = untrained.inputs("Wan 2.1 T2V")
-    model = kit.cached(_without_blocks(untrained.build("Wan 2.1 T2V")))
-    held = _steps(model, latent=torch.zeros(1, 16, 21, 90, 160), positive=positive, negative=negative)[2]
-    return [["Wan, 720p, 81 frames, CFG: held by the cache", f"{held / 2**20:.1f} MiB"]]
+    model, rows = _stubbed(untrained.build("Wan 2.1 T2V")), []
+    inputs = {"latent": torch.zeros(1, 16, 21, 90, 160), "positive": positive, "negative": negative}
+    for sampler, calibrate in (("uni_pc", False), ("lms", False), ("uni_pc", True)):
+        held = _steps(kit.cached(model, calibrate=calibrate), sampler=sampler, **inputs)[2]
+        rows.append(
+            [f"Wan, 720p, 81 frames, CFG, {sampler}: held{' by calibration' * calibrate}", f"{held / 2**20:.1f} MiB"]
+        )
+    return rows
 
 
 def _framepack() -> list[list[str]]:
@@ -141,7 +171,7 @@ def _long_videos() -> list[list[str]]:
         runs = {n: partial(video_kit.sample, model, n, steps=10, method=method, delta=0.3) for n in (4, 40)}
         memory = {n: peak_memory(run) - run().nbytes for n, run in runs.items()}
         seconds = dict.fromkeys(runs, 0.0)
-        for n in ([4] * 5 + [40] + [4] * 5) * 4:  # interleaved, so that the machine's drift falls on both
+        for n in [4] * 5 + [40] + [4] * 5:  # interleaved, so that the machine's drift falls on both
             start = clock()
             runs[n]()
             seconds[n] += clock() - start
@@ -151,5 +181,5 @@ def _long_videos() -> list[list[str]]:
 
 
 def overhead(remember: Callable[[str, Callable[[], Any]], Any]) -> str:
-    parts = (_flux, _wan, _framepack, _long_videos)
+    parts = (_flux, _setting_up, _wan, _framepack, _long_videos)
     return table(["Measure", "Result"], [row for part in parts for row in remember(f"overhead/{part.__name__}", part)])

@@ -1,3 +1,8 @@
 import js from "@eslint/js";
 
-export default [js.configs.recommended, { languageOptions: { globals: { document: "readonly", URL: "readonly" } } }];
+const browser = ["CSS", "document", "sessionStorage", "setInterval", "setTimeout", "URL", "window"];
+
+export default [
+  js.configs.recommended,
+  { languageOptions: { globals: Object.fromEntries(browser.map((name) => [name, "readonly"])) } },
+];

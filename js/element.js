@@ -5,3 +5,19 @@ export function element(tag, className, ...children) {
   made.append(...children);
   return made;
 }
+
+/** Assigns only what differs, so that an unchanged panel costs no layout and keeps its selection. */
+export function assign(target, properties) {
+  for (const [name, value] of Object.entries(properties)) if (target[name] !== value) target[name] = value;
+}
+
+export function setChildren(parent, children) {
+  const same = children.length === parent.children.length && children.every((child, i) => child === parent.children[i]);
+  if (!same) parent.replaceChildren(...children);
+}
+
+export function button(label, onClick) {
+  const made = element("button", "oricache-button", label);
+  made.addEventListener("click", onClick);
+  return made;
+}

@@ -1,57 +1,36 @@
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
-import { element } from "./element.js";
-import { PRESETS, presetBar } from "./presets.js";
-import { Runs } from "./runs.js";
-import { timeline } from "./timeline.js";
+import { fillProfiles } from "./calibration.js";
+import { addPanel, drawPanels, PANELS } from "./panel.js";
+import { activeTab, MARK, saveTabs, tabMarked } from "./tabs.js";
 
-const HEIGHTS = { OriCachePatchModel: 150, ARCacheFramePackSampler: 220 };
-const PRESETS_HEIGHT = 54;
-const runs = new Runs();
-const panels = new WeakMap(); // by node
+// No event covers every way in which a widget's value or wire can change, so the panels also look for themselves.
+const REDRAW_MS = 200;
+const FETCH_AFTER = ["execution_cached", "execution_success", "execution_error", "execution_interrupted", "reconnected"];
 
-/** The node behind an execution id such as "12:5", which is node 5 in the subgraph of node 12. */
-function nodeAt(path) {
-  let node;
-  for (const id of path.split(":")) node = (node ? node.subgraph : app.rootGraph)?.getNodeById(id) ?? {};
-  return node;
+function draw() {
+  const tab = activeTab();
+  if (!tab) return;
+  fillProfiles(tab);
+  drawPanels(tab);
 }
 
-function showRuns() {
-  const graph = app.rootGraph;
-  const placed = runs.of(graph.id).map((run) => ({ ...run, owner: nodeAt(run.node), title: nodeAt(run.sampler).title }));
-  for (const node of [graph, ...graph.subgraphs.values()].flatMap((each) => each.nodes)) {
-    const own = placed.filter((run) => run.owner === node);
-    panels.get(node)?.show(own);
-  }
+async function fetchAndDraw() {
+  const tab = activeTab();
+  if (tab?.queued) await tab.fetch();
+  draw();
 }
 
-function addPanel(node) {
-  const presets = presetBar(node, PRESETS[node.comfyClass]);
-  const body = element("div", "oricache-runs", ...timeline([]));
-  body.style.minHeight = `${HEIGHTS[node.comfyClass] - PRESETS_HEIGHT}px`; // the Vue renderer sizes by content
-  const widget = node.addDOMWidget("oricache_panel", "oricache", element("div", "oricache", presets.bar, body), {
-    getMinHeight: () => HEIGHTS[node.comfyClass],
-    hideOnZoom: false,
-    serialize: false, // keeps it out of the API prompt
-  });
-  widget.serialize = false; // and out of the saved workflow
-  panels.set(node, {
-    show(own) {
-      presets.mark();
-      body.replaceChildren(...timeline(own));
-      const next = own.some((run) => run.status === "running") && body.querySelector(".waiting");
-      if (next) body.scrollTop = next.closest(".oricache-row").offsetTop - body.clientHeight / 2;
-    },
-  });
-}
-
-/** A sampler served from ComfyUI's cache sends nothing, so its earlier run is fetched. */
-async function showCachedRuns({ detail }) {
-  const latest = await (await api.fetchApi("/oricache/runs")).json();
-  if (latest.prompt !== detail.prompt_id) return;
-  runs.take({ ...latest, runs: latest.runs.filter((run) => detail.nodes.includes(run.sampler)) });
-  showRuns();
+function markQueuedPrompts() {
+  const queuePrompt = api.queuePrompt;
+  api.queuePrompt = function (number, data, ...rest) {
+    const tab = data?.workflow && Object.values(data.output ?? {}).some((node) => node.class_type in PANELS) && activeTab();
+    if (tab) {
+      tab.queued = true;
+      data = { ...data, workflow: { ...data.workflow, extra: { ...data.workflow.extra, [MARK]: tab.mark } } };
+    }
+    return queuePrompt.call(this, number, data, ...rest);
+  };
 }
 
 app.registerExtension({
@@ -59,14 +38,24 @@ app.registerExtension({
   init() {
     const href = new URL("style.css", import.meta.url);
     document.head.append(Object.assign(document.createElement("link"), { rel: "stylesheet", href }));
-    api.addEventListener("execution_cached", showCachedRuns);
-    api.addEventListener("oricache.run", ({ detail }) => {
-      runs.take(detail);
-      showRuns();
-    });
+  },
+  setup() {
+    markQueuedPrompts();
+    for (const name of FETCH_AFTER) api.addEventListener(name, fetchAndDraw);
+    api.addEventListener("executed", ({ detail }) => detail.output?.json && fetchAndDraw());
+    api.addEventListener("oricache.run", ({ detail }) => tabMarked(detail.tab)?.take(detail).then(draw));
+    window.addEventListener("pagehide", saveTabs);
+    let shown;
+    setInterval(() => {
+      const before = shown;
+      shown = activeTab();
+      (shown === before ? draw : fetchAndDraw)();
+    }, REDRAW_MS);
   },
   nodeCreated(node) {
-    if (node.comfyClass in PRESETS) addPanel(node);
+    if (node.comfyClass in PANELS) addPanel(node);
   },
-  afterConfigureGraph: showRuns,
+  beforeConfigureGraph(workflow) {
+    delete workflow.extra?.[MARK]; // a saved picture carries it
+  },
 });

@@ -1,43 +1,91 @@
-import { element } from "./element.js";
+/** Shows runs. An update redraws only the rows that it changes. */
+import { assign, element, setChildren } from "./element.js";
+import { isOutdated, nodeAt } from "./graph.js";
+import { Row } from "./row.js";
 
-const TALLEST_BAR = 1.5; // thresholds; style.css draws the dashed line to match
+const BARS = {
+  tuned: { legend: "bars: forecast miss  ╌ plain reuse", describe: (share) => `Its forecast missed by ${share}% of what plain reuse would.` },
+  paper: { legend: "bars: score  ╌ threshold", describe: (share) => `The score is ${share}% of the threshold.` },
+};
 
-function column(step, number) {
-  const state = step ? (step.computed ? "computed" : "skipped") : "waiting";
-  const bar = element("div", "oricache-bar");
-  const made = element("div", `oricache-step ${state}`, element("div", "oricache-score", bar), element("i", ""));
-  if (step) {
-    const level = step.threshold ? step.accumulated / step.threshold : 0;
-    bar.style.height = `${100 * Math.min(level / TALLEST_BAR, 1)}%`;
-    made.title = `Step ${number} ${state}${step.reason ? `: ${step.reason}` : ""}. Score ${Math.round(100 * level)}% of the threshold.`;
+const note = (className) => element("div", `oricache-note ${className}`);
+const write = (target, text) => assign(target, { textContent: text, hidden: !text });
+
+class RunView {
+  #sampler = note("oricache-sampler");
+  #headline = element("div", "oricache-headline");
+  #setup = note("oricache-setup");
+  #outdated = element("div", "oricache-outdated");
+  #body = element("div", "oricache-rows");
+  #notes = note("oricache-notes");
+  #rows = new Map(); // by section
+  #layout;
+  #steps;
+  #head = element("div", "oricache-head", this.#sampler, this.#headline, this.#setup, this.#outdated);
+  root = element("div", "oricache-run", this.#head, this.#body, this.#notes);
+
+  /** Returns the row that is being sampled, if any. */
+  draw(run, named, details) {
+    const outdated = isOutdated(run);
+    write(this.#sampler, named ? `${nodeAt(run.sampler)?.title ?? "Sampler"} #${run.sampler}` : "");
+    write(this.#headline, run.headline);
+    write(this.#setup, run.setup + (run.reused ? " · from an earlier run" : ""));
+    write(this.#outdated, outdated ? "The settings have changed since this run." : "");
+    write(this.#notes, [...run.notes, details ?? ""].join("\n").trim());
+    this.root.classList.toggle("outdated", outdated);
+    this.#layOut(run, named);
+    if (this.#steps !== run.steps) this.#drawRows(run);
+    return run.status === "running" ? (this.#rows.get(run.steps.at(-1)?.section)?.root ?? this.root) : null;
   }
-  return made;
+
+  #layOut(run, named) {
+    if (this.#layout?.playback === run.playback && this.#layout.named === named) return;
+    [this.#layout, this.#steps] = [{ playback: run.playback, named }, null];
+    const order = run.playback.length ? run.playback : Array.from({ length: run.sections }, (_, section) => ({ section }));
+    this.#rows.clear();
+    const lines = order.flatMap(({ section, prompt }, place) => {
+      const row = new Row(named || order.length > 1, BARS[run.settings.method].describe);
+      this.#rows.set(section, row);
+      const label = order.length > 1 ? [element("span", "oricache-section", `${place + 1}`)] : [];
+      const line = element("div", "oricache-row", ...label, row.root);
+      if (!prompt || prompt === order[place - 1]?.prompt) return [line];
+      return [Object.assign(element("div", "oricache-prompt", prompt), { title: prompt }), line];
+    });
+    this.#body.replaceChildren(...lines);
+  }
+
+  #drawRows(run) {
+    this.#steps = run.steps;
+    const sections = new Map([...this.#rows.keys()].map((section) => [section, []]));
+    for (const step of run.steps) sections.get(step.section)?.push(step);
+    const expected = run.status === "finished" ? 1 : Math.round(run.expected / run.sections);
+    const length = Math.max(1, expected, ...[...sections.values()].map((steps) => steps.length));
+    for (const [section, row] of this.#rows) row.draw(sections.get(section), length);
+  }
 }
 
-function rows(run) {
-  const length = (run.status === "finished" ? run.evaluations : run.expected) / run.sections;
-  return Array.from({ length: run.sections }, (_, section) => {
-    const columns = Array.from({ length }, (_, index) => column(run.steps[section * length + index], index + 1));
-    const label = run.sections > 1 ? [element("span", "oricache-section", `${section + 1}`)] : [];
-    return element("div", "oricache-row", ...label, element("div", "oricache-steps", ...columns));
-  });
-}
+export class Timeline {
+  #lead = element("div", "oricache-lead");
+  #legend = note("oricache-legend");
+  #views = new Map();
+  #followed;
+  root = element("div", "oricache-runs");
 
-function block(run, named) {
-  const sampler = named ? [element("div", "oricache-sampler", `${run.title ?? "Sampler"} #${run.sampler}`)] : [];
-  return element(
-    "div",
-    named || run.sections > 1 ? "oricache-run compact" : "oricache-run",
-    ...sampler,
-    element("div", "oricache-headline", run.headline),
-    ...rows(run),
-    ...run.notes.map((note) => element("div", "oricache-note", note)),
-  );
-}
+  /** `details` holds more text for each run. */
+  draw(runs, lead, details = []) {
+    const keyOf = (run) => `${run.sampler}/${run.order}`;
+    this.#views = new Map(runs.map((run) => [keyOf(run), this.#views.get(keyOf(run)) ?? new RunView()]));
+    const active = runs.map((run, i) => this.#views.get(keyOf(run)).draw(run, runs.length > 1, details[i])).find(Boolean);
+    const legends = new Set(runs.map((run) => `■ computed  □ skipped  ${BARS[run.settings.method].legend}`));
+    write(this.#lead, lead);
+    write(this.#legend, [...legends].join("\n"));
+    setChildren(this.root, [this.#lead, ...[...this.#views.values()].map((view) => view.root), this.#legend]);
+    if (active && active !== this.#followed) this.#follow(active);
+    this.#followed = active;
+  }
 
-/** The elements that show these runs of one node. */
-export function timeline(runs) {
-  if (!runs.length) return [element("div", "oricache-note", "Run the graph to see which steps are skipped.")];
-  const legend = element("div", "oricache-note", "■ computed  □ skipped  bars: score  ╌ threshold");
-  return [...runs.map((run) => block(run, runs.length > 1)), legend];
+  #follow(part) {
+    const line = part.closest(".oricache-row, .oricache-run");
+    this.root.scrollTop = line.offsetTop + line.offsetHeight + 24 - this.root.clientHeight;
+  }
 }

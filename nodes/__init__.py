@@ -30,7 +30,7 @@ def _part(module: str, name: str) -> Any:
 
 class OriCacheExtension(ComfyExtension):
     async def on_load(self) -> None:
-        if add_route := _part("reporting.store", "add_route"):
+        if add_route := _part("reporting.route", "add_route"):
             add_route()
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:

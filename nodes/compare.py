@@ -7,14 +7,15 @@ from comfy_api.latest import io, ui
 from .caching.settings import OriCacheSettings
 from .reporting.comparison import MIN_PSNR, TAUS, compare, parse_taus
 from .reporting.sampling import Job
-from .widgets import CATEGORY, advanced_inputs, forecast_inputs, optional, seed_input
+from .reporting.store import COMPARE_NODE, running_digest
+from .widgets import CATEGORY, advanced_inputs, forecast_inputs, optional, profile_input, seed_input
 
 
 class OriCacheCompare(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
-            node_id="OriCacheCompare",
+            node_id=COMPARE_NODE,
             display_name="OriCache Compare",
             category=CATEGORY,
             description="Samples one seed uncached and at a few values of τ, to show what each saves and costs.",
@@ -45,7 +46,7 @@ class OriCacheCompare(io.ComfyNode):
                     step=0.5,
                     tooltip="How close to the uncached result a τ must stay to be chosen, in dB.",
                 ),
-                seed_input(),
+                seed_input(io.ControlAfterGenerate.fixed),
                 io.Int.Input("steps", default=28, min=1, max=10000, tooltip="As for KSampler."),
                 io.Float.Input("cfg", default=1.0, min=0.0, max=100.0, step=0.1, tooltip="As for KSampler."),
                 io.Combo.Input("sampler_name", options=comfy.samplers.KSampler.SAMPLERS, tooltip="As for KSampler."),
@@ -59,6 +60,7 @@ class OriCacheCompare(io.ComfyNode):
                         io.Sigmas.Input("sigmas", tooltip="Replaces steps, scheduler and denoise."),
                         io.Vae.Input("audio_vae", tooltip="Decodes the sound. Without it, audio latents are compared."),
                         *advanced_inputs(),
+                        profile_input(),
                     ]
                 ),
             ],
@@ -73,6 +75,7 @@ class OriCacheCompare(io.ComfyNode):
     @classmethod
     def execute(cls, taus: str, min_psnr: float, **inputs: Any) -> io.NodeOutput:
         chosen = {field.name: inputs.pop(field.name) for field in fields(OriCacheSettings) if field.name in inputs}
-        sheet, tau = compare(Job(**inputs), parse_taus(taus), OriCacheSettings(**chosen), min_psnr)
+        key = running_digest(ignored="min_psnr")
+        sheet, tau = compare(Job(**inputs), parse_taus(taus), OriCacheSettings(**chosen), min_psnr, key)
         image, text = sheet.image(), sheet.text()
         return io.NodeOutput(image, tau, text, ui=ui.PreviewImage(image).as_dict() | {"text": [text]})

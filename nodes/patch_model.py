@@ -5,7 +5,7 @@ from comfy_api.latest import io
 from .caching.settings import MAX_TAU, OriCacheSettings
 from .host.patch import patch_model
 from .reporting.store import PATCH_NODE
-from .widgets import CATEGORY, advanced_inputs, forecast_inputs
+from .widgets import CATEGORY, advanced_inputs, forecast_inputs, optional, profile_input
 
 
 class OriCachePatchModel(io.ComfyNode):
@@ -26,10 +26,21 @@ class OriCachePatchModel(io.ComfyNode):
                     min=0.0,
                     max=MAX_TAU,
                     step=0.05,
-                    tooltip="The skip threshold. 0 is off; 1.5 computes about 13 of 28 steps; higher skips more.",
+                    tooltip="Higher skips more, and 0 is off. With method=tuned, 1.5 computes about 13 of 28 Euler steps.",
                 ),
                 *forecast_inputs(),
                 *advanced_inputs(),
+                *optional(
+                    [
+                        io.Boolean.Input(
+                            "calibrate",
+                            default=OriCacheSettings.calibrate,
+                            advanced=True,
+                            tooltip="Computes every step, to measure a profile. The Calibrate button does this once.",
+                        ),
+                        profile_input(),
+                    ]
+                ),
             ],
             outputs=[io.Model.Output(tooltip="The model with the cache. Connect it to any sampler or guider.")],
             hidden=[io.Hidden.unique_id],

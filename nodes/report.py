@@ -4,7 +4,7 @@ from typing import Any
 from comfy_api.latest import io, ui
 
 from .reporting.report import as_chart, as_text
-from .reporting.store import records_feeding
+from .reporting.store import REPORT_NODE, records_behind
 from .widgets import CATEGORY
 
 
@@ -12,16 +12,16 @@ class OriCacheReport(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
-            node_id="OriCacheReport",
+            node_id=REPORT_NODE,
             display_name="OriCache Report",
             category=CATEGORY,
-            description="Tells which steps a sampler computed and skipped, and why.",
+            description="Tells the time that the cache saved on a latent, and which steps were skipped.",
             search_aliases=["cache report", "cache stats", "skipped steps", "arcache report"],
-            inputs=[io.Latent.Input("samples", tooltip="Straight from the sampler to report on.")],
+            inputs=[io.Latent.Input("samples", tooltip="Any latent. Every cached run that led to it is reported.")],
             outputs=[
                 io.String.Output("text", tooltip="The record in words."),
                 io.String.Output("json", tooltip="The whole record, step by step."),
-                io.Image.Output("chart", tooltip="The steps, and the accumulated score against the threshold."),
+                io.Image.Output("chart", tooltip="The timeline as a picture."),
             ],
             hidden=[io.Hidden.unique_id],
             is_output_node=True,
@@ -29,7 +29,8 @@ class OriCacheReport(io.ComfyNode):
 
     @classmethod
     def execute(cls, samples: Any) -> io.NodeOutput:
-        records = records_feeding(cls.hidden.unique_id, "samples")
+        records = records_behind(cls.hidden.unique_id)
         text, chart = as_text(records), as_chart(records)
-        data = json.dumps({"runs": [record.as_dict() for record in records]})
+        profile = records[-1].profile if records else None
+        data = json.dumps({"runs": [record.as_dict() for record in records], "profile": profile})
         return io.NodeOutput(text, data, chart, ui=ui.PreviewImage(chart).as_dict() | {"text": [text], "json": [data]})

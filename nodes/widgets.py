@@ -31,14 +31,14 @@ def forecast_inputs() -> list[io.Input]:
             "method",
             options=list(METHODS),
             default=CacheSettings.method,
-            tooltip="tuned stays closest to the uncached result. paper is the published rule, exactly.",
+            tooltip="tuned stays closest to the uncached result. paper skips as published; OriCache's paper uses cache order 0.",
         ),
     ]
 
 
-def seed_input() -> io.Input:
+def seed_input(control: io.ControlAfterGenerate | bool = True) -> io.Input:
     return io.Int.Input(
-        "seed", default=0, min=0, max=2**64 - 1, control_after_generate=True, tooltip="The noise's seed."
+        "seed", default=0, min=0, max=2**64 - 1, control_after_generate=control, tooltip="The noise's seed."
     )
 
 
@@ -69,7 +69,7 @@ def advanced_inputs() -> list[io.Input]:
             options=list(SCORES),
             default=OriCacheSettings.score,
             advanced=True,
-            tooltip="What counts as change in the first block: its size, its direction, or both.",
+            tooltip="What counts as change: its size, its direction, or both. It matters most with method=paper.",
         ),
         io.Float.Input(
             "start_percent",
@@ -91,6 +91,15 @@ def advanced_inputs() -> list[io.Input]:
         ),
         *limit_inputs(),
     ]
+
+
+def profile_input() -> io.Input:
+    return io.String.Input(
+        "profile",
+        default=OriCacheSettings.profile,
+        advanced=True,
+        tooltip="What calibrating measured of this model, for method=tuned. Empty uses the built-in profile.",
+    )
 
 
 def optional(inputs: list[io.Input]) -> list[io.Input]:

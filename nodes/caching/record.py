@@ -2,11 +2,27 @@
 
 import math
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from enum import Enum
 from typing import Any
 
 from .settings import CacheSettings
+
+_SYMBOLS = {"tau": "τ", "delta": "δ", "alpha": "α", "cache_order": "cache order"}  # as the widgets show them
+
+
+def duration(seconds: float) -> str:
+    whole = round(seconds)
+    if whole >= 3600:
+        return "{} h {} min".format(*divmod(round(seconds / 60), 60))
+    if whole >= 100:
+        return "{} min {} s".format(*divmod(whole, 60))
+    return f"{whole} s" if whole >= 10 else f"{seconds:.{1 if seconds >= 1 else 2}f} s"
+
+
+def savings(seconds: float, saved: float | None, computed: int, evaluations: int) -> str:
+    estimate = f", about {duration(saved)} saved" if saved else ""
+    return f"{duration(seconds)}{estimate} ({computed} of {evaluations} computed)"
 
 
 class Reason(str, Enum):
@@ -80,9 +96,9 @@ class Record:
     steps: list[Step] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     profile: str | None = None  # what a calibrating run measured
-    playback: list[tuple[int, str]] = field(
-        default_factory=list
-    )  # a video's sections in that order, with their prompts
+    playback: list[tuple[int, str]] = field(default_factory=list)  # a video's sections as played, with their prompts
+    seconds: float = field(default=0.0, compare=False)
+    seconds_saved: float | None = field(default=None, compare=False)  # estimated once the run has finished
 
     @property
     def computed(self) -> int:
@@ -100,27 +116,57 @@ class Record:
         return (Reason.FEW_STEPS if reason is Reason.PLANNED else reason).value
 
     def headline(self) -> str:
-        counts = f"{self.computed} of {len(self.steps)} computed"
+        saved = savings(self.seconds, self.seconds_saved, self.computed, len(self.steps))
         if self.status != "finished":
-            return f"{counts} so far" if self.status == "running" else f"{counts}, then stopped"
+            return f"{saved} so far" if self.status == "running" else f"{saved}, then stopped"
         if not self.steps:
             return "nothing skipped: the sampler made no model evaluation that the cache could see"
         if self.computed == len(self.steps):
-            return f"{counts}, nothing skipped: {self._why_none_skipped()}"
-        return f"{counts}, {len(self.steps) / self.computed:.1f}× less work"
+            return f"{saved}, nothing skipped: {self._why_none_skipped()}"
+        return saved
+
+    def setup(self, whole: bool = False) -> str:
+        """The threshold and the method, then the settings that are not at their defaults, or all of them."""
+        words = []
+        for one in fields(self.settings):
+            value, name = getattr(self.settings, one.name), _SYMBOLS.get(one.name, one.name)
+            text = f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"
+            if one.name in ("tau", "delta"):
+                words.insert(0, text)
+            elif one.name == "method":
+                words.append(value)
+            elif one.name in ("calibrate", "profile"):
+                words += ["calibrating" if one.name == "calibrate" else "with a profile"] * bool(value)
+            elif whole or value != one.default:
+                words.append(text)
+        return ", ".join(words)
 
     def summary(self) -> str:
-        return " ".join([f"{self.cache} ({self.settings.method}, {self.model}): {self.headline()}.", *self.notes])
+        return " ".join([f"{self.cache} on {self.model} ({self.setup()}): {self.headline()}.", *self.notes])
 
-    def as_dict(self, first_step: int = 0) -> dict[str, Any]:
+    def bar(self, step: Step) -> float | None:
+        """What a timeline draws over the step: the score in thresholds, or the forecast's miss."""
+        level = step.miss
+        if self.settings.method == "paper":
+            level = step.accumulated / step.threshold if step.threshold else None
+        return level if level is not None and math.isfinite(level) else None
+
+    def progress(self, first_step: int = 0) -> dict[str, Any]:
+        """The part of `as_dict` that changes from step to step."""
         return {
-            **{name: getattr(self, name) for name in ("cache", "model", "probe", "status", "sections", "computed")},
+            **{name: getattr(self, name) for name in ("status", "computed", "seconds", "seconds_saved")},
             "headline": self.headline(),
             "evaluations": len(self.steps),
             "expected": max(self.expected, len(self.steps)),
             "notes": list(self.notes),
-            "profile": self.profile,
+            "steps": [step.as_dict() | {"bar": self.bar(step)} for step in self.steps[first_step:]],
+        }
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in ("cache", "model", "probe", "sections", "profile")},
             "playback": [{"section": section, "prompt": prompt} for section, prompt in self.playback],
             "settings": asdict(self.settings),
-            "steps": [step.as_dict() for step in self.steps[first_step:]],
+            "setup": self.setup(),
+            **self.progress(),
         }

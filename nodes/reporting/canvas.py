@@ -9,7 +9,12 @@ from torch import Tensor
 
 PAPER, INK, FAINT, ACCENT = "#ffffff", "#1b1b1f", "#8a8a94", "#1f5fbf"
 MARGIN, LINE, FONT_SIZE = 20, 24, 17
-_PLAIN = str.maketrans({"×": "x", "τ": "tau", "δ": "delta", "α": "alpha"})  # Pillow's own font lacks these
+_PLAIN = str.maketrans({"×": "x", "τ": "tau", "δ": "delta", "α": "alpha"})
+
+
+def plain(text: str) -> str:
+    """Without the symbols that Pillow's own font and some consoles lack."""
+    return text.translate(_PLAIN)
 
 
 def wrapped(text: str, width: int) -> list[str]:
@@ -31,7 +36,7 @@ class Canvas:
     def write(self, x: float, y: float, lines: list[str], colour: str = INK) -> None:
         for index, line in enumerate(lines):
             place = x * self._scale, (y + LINE * index) * self._scale
-            self.draw.text(place, line.translate(_PLAIN), colour, self._font)
+            self.draw.text(place, plain(line), colour, self._font)
 
     def paste(self, x: float, y: float, picture: Tensor, size: tuple[float, float]) -> None:
         """Enlarging keeps pixels sharp, so that it hides no flaw."""

@@ -4,15 +4,17 @@ import itertools
 import math
 import re
 import unicodedata
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import latent_preview
+from comfy.utils import ProgressBar
 from torch import Tensor
 
 from ..caching.record import Record
 from ..caching.settings import MAX_TAU, OriCacheSettings
 from ..host.patch import patch_model, without_caches
+from ..host.schedule import ModelPatcher
 from .fidelity import Media, Spot, measure, view
 from .sampling import Job, Sampled
 from .sheet import Cell, Row, Sheet
@@ -63,6 +65,17 @@ class Trial:
     fewer: Sampled | None  # None if no shorter schedule does about the same work
 
 
+@dataclass(frozen=True)
+class _Measured:
+    model: weakref.ref[ModelPatcher]
+    rows: dict[float, tuple[Row, list[float]]]  # by τ
+    notes: list[str]
+    has_pictures: bool
+
+
+_latest: dict[str | None, _Measured] = {}  # one comparison's figures and pictures, for another least PSNR
+
+
 def _steps_for(evaluations: int, uncached: Sampled) -> int:
     """The fewest steps that take this many. A sampler takes the same number at each step, but fewer at its last."""
     per_step = math.ceil(uncached.evaluations / uncached.steps)
@@ -76,16 +89,16 @@ def _sample(job: Job, taus: list[float], settings: OriCacheSettings) -> tuple[Sa
     models = [patch_model(plain, replace(settings, tau=tau), records=records[tau]) for tau in taus]
     share = len(sigmas) - 1  # each run's part of the progress bar
     total = 1 + (1 + 2 * len(taus)) * share
-    preview = latent_preview.prepare_callback(job.model, total)
+    bar = ProgressBar(total)  # with no latent previews: the editor would keep the last one in place of the sheet
 
     def progress(run: int) -> Callable[..., None]:
         def callback(step: int, denoised: Tensor, x: Tensor, steps: int | None) -> None:
-            preview(run * share + min(share, (step + 1) * share // (steps or share)), denoised, x, total)
+            bar.update_absolute(1 + run * share + min(share, (step + 1) * share // (steps or share)), total)
 
         return callback
 
     # One step first, so that loading and compiling count against no trial.
-    job.sample(plain, sigmas[:2], lambda _, denoised, x, __: preview(0, denoised, x, total))
+    job.sample(plain, sigmas[:2], lambda *_: bar.update_absolute(1, total))
     uncached, trials = job.sample(plain, sigmas, progress(0)), []
     shorter: dict[int, Sampled] = {}
     for index, (tau, model) in enumerate(zip(taus, models, strict=True)):
@@ -131,18 +144,32 @@ def _notes(trials: list[Trial], reference: Media) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def compare(job: Job, taus: list[float], settings: OriCacheSettings, min_psnr: float) -> tuple[Sheet, float]:
-    """With the largest τ that is close enough, or 0."""
+def _measured(job: Job, taus: list[float], settings: OriCacheSettings, key: str | None) -> _Measured:
+    if (known := _latest.get(key)) and known.model() is job.model:
+        return known
+    _latest.clear()
     uncached, trials = _sample(job, taus, settings)
     reference = job.decode(uncached)
+    rows = {trial.tau: _row(job, trial, uncached, reference) for trial in trials}
+    measured = _Measured(weakref.ref(job.model), rows, _notes(trials, reference), reference.pictures is not None)
+    if key:
+        _latest[key] = measured
+    return measured
+
+
+def compare(
+    job: Job, taus: list[float], settings: OriCacheSettings, min_psnr: float, key: str | None = None
+) -> tuple[Sheet, float]:
+    """With the largest τ that is close enough, or 0. `key` stands for all the other arguments but `min_psnr`."""
+    measured = _measured(job, taus, settings, key)
     rows, chosen, beaten = {}, 0.0, []
-    for trial in trials:
-        rows[trial.tau], closeness = _row(job, trial, uncached, reference)
+    for tau, (row, closeness) in measured.rows.items():
+        rows[tau] = replace(row, cells=list(row.cells))
         if closeness[0] >= min_psnr:
-            chosen = trial.tau
+            chosen = tau
         if closeness[-1] > closeness[0]:
-            beaten.append(f"{trial.tau:g}")
-    goal = f"{min_psnr:g} dB" + (" of audio SNR" if reference.pictures is None else "")
+            beaten.append(f"{tau:g}")
+    goal = f"{min_psnr:g} dB" + ("" if measured.has_pictures else " of audio SNR")
     if chosen:
         rows[chosen].cells[1] = replace(rows[chosen].cells[1], chosen=True)
         verdict = [f"The largest τ that reaches {goal} is {chosen:g}."]
@@ -150,4 +177,4 @@ def compare(job: Job, taus: list[float], settings: OriCacheSettings, min_psnr: f
         verdict = [f'No τ tried reaches {goal}, so the output is 0 (off). Try smaller values, or lower "{MIN_PSNR}".']
     if beaten:
         verdict.append(f"Just fewer steps stays closer than the cache at τ = {', '.join(beaten)}.")
-    return Sheet(list(rows.values()), verdict + _notes(trials, reference)), chosen
+    return Sheet(list(rows.values()), verdict + measured.notes), chosen

@@ -1,11 +1,12 @@
-"""Tells the log, the editor and the report node what each run did.
+"""Keeps what each run did, and tells the log and the editor as it goes.
 
 The host may serve a sampler from its cache long after it ran, even under another node id. So records
 are filed as the host files outputs: under a digest of the sampler node and all that feeds it.
-This is the pack's only state that outlives a run. It is bounded and holds no tensors.
+What is kept is bounded, and records hold no tensors.
 """
 
 import hashlib
+import itertools
 import json
 import logging
 import sys
@@ -15,122 +16,188 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from aiohttp import web
+from comfy_execution.graph import DynamicPrompt
 from comfy_execution.graph_utils import is_link
 from comfy_execution.progress import get_progress_state
 from comfy_execution.utils import get_executing_context
 
 from ..caching.record import Record
+from .canvas import plain
+from .stopwatch import Stopwatch
 
 EVENT = "oricache.run"
-ROUTE = "/oricache/runs"
+TAB = "oricache_tab"  # in the `extra` of a workflow that the editor queues
 PATCH_NODE = "OriCachePatchModel"  # the host tells two equal ones apart by their ids
-KEPT_SAMPLERS = 256
+COMPARE_NODE, REPORT_NODE = "OriCacheCompare", "OriCacheReport"
+KEPT_SAMPLERS, KEPT_PROMPTS = 256, 32
+
+Server = Any
+QueueItem = Any
 
 
-@dataclass
-class _Entry:
-    execution: tuple[str, str]  # the prompt's id and the sampler's
-    runs: list[tuple[str | None, Record]] = field(default_factory=list)  # with the patch node's id
+@dataclass(frozen=True)
+class Filed:
+    record: Record
+    prompt_id: str
+    sampler: str
+    patch_node: str | None
+    order: int = field(default_factory=itertools.count().__next__)
 
 
-_entries: OrderedDict[str, _Entry] = OrderedDict()
+_runs: OrderedDict[str, list[Filed]] = OrderedDict()  # by the sampler's digest
+_graphs: OrderedDict[str, DynamicPrompt] = OrderedDict()  # as executed: the history lacks the files' fingerprints
 
 
-def _server() -> Any:
+def server() -> Server:
     """None when ComfyUI is used as a library."""
     return getattr(getattr(sys.modules.get("server"), "PromptServer", None), "instance", None)
 
 
-def _digest(graph: Any, node_id: str, known: dict[str, str]) -> str:
-    """Without recursion, as a chain of nodes may be longer than Python's stack."""
-    waiting = [(node_id, False)]
-    while waiting:
-        current, ready = waiting.pop()
-        node = graph.get_node(current) if graph.has_node(current) else {}
-        inputs = node.get("inputs", {})
-        if ready:
-            kind = node.get("class_type")
-            inputs = {name: [known[value[0]], value[1]] if is_link(value) else value for name, value in inputs.items()}
-            identity = [kind, current if kind == PATCH_NODE else None, node.get("is_changed"), inputs]
-            known[current] = hashlib.sha256(json.dumps(identity, sort_keys=True, default=repr).encode()).hexdigest()
-        elif current not in known:
-            known[current] = ""  # ends a cycle among nodes that never run
-            waiting += [(current, True), *((value[0], False) for value in inputs.values() if is_link(value))]
-    return known[node_id]
+def _keep(kept: OrderedDict[str, Any], key: str, value: Any, limit: int) -> None:
+    kept[key] = value
+    kept.move_to_end(key)
+    if len(kept) > limit:
+        kept.popitem(last=False)
 
 
-def _runs_of(node_id: str, known: dict[str, str]) -> list[tuple[str | None, Record]]:
-    entry = _entries.get(_digest(get_progress_state().dynprompt, node_id, known))
-    return list(entry.runs) if entry else []
+class Prompt:
+    """A queued graph, and the runs behind its nodes."""
+
+    def __init__(self, prompt_id: str, graph: DynamicPrompt) -> None:
+        self.id, self.graph = prompt_id, graph
+        self._digests: dict[str, str] = {}
+
+    @classmethod
+    def running(cls) -> "Prompt":
+        state = get_progress_state()
+        _keep(_graphs, state.prompt_id, state.dynprompt, KEPT_PROMPTS)
+        return cls(state.prompt_id, state.dynprompt)
+
+    @classmethod
+    def of(cls, item: QueueItem) -> "Prompt":
+        if item[1] == get_progress_state().prompt_id:
+            return cls.running()
+        return cls(item[1], _graphs.get(item[1]) or DynamicPrompt(item[2]))
+
+    def node(self, node_id: str) -> dict[str, Any]:
+        return self.graph.get_node(node_id) if self.graph.has_node(node_id) else {"class_type": None, "inputs": {}}
+
+    def _upstream(self, node_id: str, wanted: Callable[[str], bool]) -> Iterator[str]:
+        """Each node after those that feed it. Without recursion, as a chain may be longer than Python's stack."""
+        waiting, seen = [(node_id, False)], set()
+        while waiting:
+            current, ready = waiting.pop()
+            if ready:
+                yield current
+            elif current not in seen and wanted(current):
+                seen.add(current)
+                links = filter(is_link, self.node(current).get("inputs", {}).values())
+                waiting += [(current, True), *reversed([(link[0], False) for link in links])]
+
+    def _hash(self, node_id: str, ignored: str = "") -> str:
+        node = self.node(node_id)
+        inputs = {
+            name: [self._digests.get(value[0]), value[1]] if is_link(value) else value
+            for name, value in node.get("inputs", {}).items()
+            if name != ignored
+        }
+        changed = json.dumps(node.get("is_changed"), default=repr)
+        kind = node.get("class_type")
+        identity = [kind, kind == PATCH_NODE and node_id, self.id if "NaN" in changed else changed, inputs]
+        return hashlib.sha256(json.dumps(identity, sort_keys=True, default=repr).encode()).hexdigest()
+
+    def digest(self, node_id: str, ignored: str = "") -> str:
+        for current in self._upstream(node_id, lambda one: one not in self._digests):
+            self._digests[current] = self._hash(current)
+        return self._hash(node_id, ignored) if ignored else self._digests[node_id]
+
+    def runs_of(self, node_id: str) -> list[Filed]:
+        """This prompt's, or else those of an earlier one whose result the host may have kept."""
+        runs = list(_runs.get(self.digest(node_id), ()))
+        return runs if all(run.prompt_id == self.id or run.record.status == "finished" for run in runs) else []
+
+    def runs_behind(self, node_id: str) -> list[Filed]:
+        """Earliest first. A comparison's trials are no part of any latent."""
+        nodes = self._upstream(node_id, lambda one: self.node(one).get("class_type") != COMPARE_NODE)
+        return list({run.order: run for node in nodes for run in self.runs_of(node)}.values())
+
+    def describe(self, run: Filed, sampler: str) -> dict[str, Any]:
+        """The whole run for the editor, with the widget values that it ran on. A wired input's is None."""
+        shown, owner = self.graph.get_display_node_id, run.patch_node or sampler
+        inputs = {
+            node: {name: None if is_link(value) else value for name, value in self.node(node)["inputs"].items()}
+            for node in (owner, sampler)
+            if shown(node) == node
+        }
+        place = {"node": shown(owner), "sampler": shown(sampler), "order": run.order, "first_step": 0}
+        return place | {"reused": run.prompt_id != self.id, "inputs": inputs} | run.record.as_dict()
 
 
-def _prompt() -> dict[str, Any]:
-    """Which prompt this is, and which editor tab it came from, if any."""
-    prompt_id = get_progress_state().prompt_id
+def tab_of(item: QueueItem) -> Any:
+    """The editor tab that queued a prompt, if any."""
     try:
-        queue = _server().prompt_queue
-        running = [item for item in queue.get_current_queue_volatile()[0] if item[1] == prompt_id]
-        item = running[0] if running else queue.get_history(prompt_id)[prompt_id]["prompt"]
-        return {"prompt": prompt_id, "workflow": item[3]["extra_pnginfo"]["workflow"]["id"]}
-    except (AttributeError, LookupError, TypeError):
-        return {"prompt": prompt_id, "workflow": None}
+        return item[3]["extra_pnginfo"]["workflow"]["extra"][TAB]
+    except (LookupError, TypeError):
+        return None
 
 
-def _message(sampler: str, index: int, patch_node: str | None, record: Record, first_step: int = 0) -> dict[str, Any]:
-    shown = get_progress_state().dynprompt.get_display_node_id
-    place = {"node": shown(patch_node or sampler), "sampler": shown(sampler), "run": index, "first_step": first_step}
-    return place | record.as_dict(first_step)
+def _file(prompt: Prompt, run: Filed) -> None:
+    key = prompt.digest(run.sampler)
+    earlier = [one for one in _runs.get(key, ()) if (one.prompt_id, one.sampler) == (run.prompt_id, run.sampler)]
+    _keep(_runs, key, [*earlier, run], KEPT_SAMPLERS)
 
 
-def _file(context: Any, patch_node: str | None, record: Record) -> int:
-    key = _digest(get_progress_state().dynprompt, context.node_id, {})
-    entry = _entries.pop(key, None)
-    if entry is None or entry.execution != (context.prompt_id, context.node_id):
-        entry = _Entry((context.prompt_id, context.node_id))
-    entry.runs.append((patch_node, record))
-    _entries[key] = entry
-    if len(_entries) > KEPT_SAMPLERS:
-        _entries.popitem(last=False)
-    return len(entry.runs) - 1
+def _announcer(record: Record, patch_node: str | None) -> Callable[[bool], None]:
+    """Files the run. Returns a function that sends the editor all of it, or just what the latest step changed."""
+    if not (context := get_executing_context()):
+        return lambda _: None
+    prompt, run, host = Prompt.running(), Filed(record, context.prompt_id, context.node_id, patch_node), server()
+    _file(prompt, run)
+    running = host.prompt_queue.get_current_queue_volatile()[0] if host else []
+    tab = next((tab_of(item) for item in running if item[1] == prompt.id), None)
+    playback = list(record.playback)
+
+    def send(whole: bool) -> None:
+        if whole:
+            message = prompt.describe(run, run.sampler)
+        else:
+            first = max(len(record.steps) - 2, 0)  # a step's miss is known one step later
+            message = {"order": run.order, "first_step": first} | record.progress(first)
+            if playback != record.playback:
+                playback[:] = record.playback
+                message["playback"] = record.as_dict()["playback"]
+        host.send_sync(EVENT, {"tab": tab, "prompt": prompt.id, "run": message}, host.client_id)
+
+    return send if tab else lambda _: None
 
 
 @contextmanager
 def reporting(record: Record, patch_node: str | None = None) -> Iterator[Callable[[], None]]:
     """Surrounds a run. Yields a function to call after each step."""
-    context, server = get_executing_context(), _server()
-    index = _file(context, patch_node, record) if context else 0
-    prompt = _prompt() if context and server else None
+    send, stopwatch = _announcer(record, patch_node), Stopwatch(record)
 
-    def send(first_step: int) -> None:
-        if context and prompt:
-            run = _message(context.node_id, index, patch_node, record, first_step)
-            server.send_sync(EVENT, {**prompt, "runs": [run]}, server.client_id)
+    def on_step() -> None:
+        stopwatch.lap()
+        send(False)
 
+    send(True)
+    finished = False
     try:
-        yield lambda: send(len(record.steps) - 1)
-        record.status = "finished"
+        yield on_step
+        finished = True
     finally:
-        if record.status == "running":
-            record.status = "stopped"
-        logging.info(record.summary())
-        send(0)
+        stopwatch.stop(finished)
+        record.status = "finished" if finished else "stopped"
+        logging.info(plain(record.summary()))
+        send(True)
 
 
-def records_feeding(node_id: str, input_name: str) -> list[Record]:
-    """The runs of the node that is wired to this input, in the prompt now executing."""
-    source = get_progress_state().dynprompt.get_node(node_id)["inputs"][input_name][0]
-    return [record for _, record in _runs_of(source, {})]
+def records_behind(node_id: str) -> list[Record]:
+    """The runs that led to this node of the prompt now executing."""
+    return [run.record for run in Prompt.running().runs_behind(node_id)]
 
 
-async def _latest_runs(_: web.Request) -> web.Response:
-    """The runs behind the latest prompt's samplers, whether those ran or were served from the cache."""
-    known: dict[str, str] = {}
-    samplers = sorted(get_progress_state().dynprompt.all_node_ids())
-    runs = [_message(node, index, *run) for node in samplers for index, run in enumerate(_runs_of(node, known))]
-    return web.json_response({**_prompt(), "runs": runs})
-
-
-def add_route() -> None:
-    if server := _server():
-        server.routes.get(ROUTE)(_latest_runs)
+def running_digest(ignored: str) -> str | None:
+    """Stands for the node now executing and all that feeds it, less one input."""
+    context = get_executing_context()
+    return Prompt.running().digest(context.node_id, ignored) if context else None

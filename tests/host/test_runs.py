@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import re
 import math
 import sys
 import threading
@@ -127,9 +128,10 @@ def test_each_run_logs_one_line(trained, caplog):
     with caplog.at_level(logging.INFO):
         quick(kit.cached(trained("sd35")), 20)
         quick(kit.cached(trained("sd35")), 4)
-    assert [line for line in caplog.messages if "OriCache" in line] == [
-        "OriCache (tuned, SD3): 11 of 20 computed, 1.8× less work.",
-        "OriCache (tuned, SD3): 4 of 4 computed, nothing skipped: the run has too few steps to skip any safely.",
+    assert [re.sub(r"[\d.]+ s\b", "N s", line) for line in caplog.messages if "OriCache" in line] == [
+        "OriCache on SD3 (tau 1.5, tuned): N s, about N s saved (11 of 20 computed).",
+        "OriCache on SD3 (tau 1.5, tuned): N s (4 of 4 computed), nothing skipped: "
+        "the run has too few steps to skip any safely.",
     ]
 
 

@@ -26,7 +26,7 @@ class OriCachePatchModel(io.ComfyNode):
                     min=0.0,
                     max=MAX_TAU,
                     step=0.05,
-                    tooltip="Higher skips more, and 0 is off. With method=tuned, 1.5 computes about 13 of 28 Euler steps.",
+                    tooltip="Higher skips more; 0 is off. With tuned, 1.5 computes about 13 of 28 Euler steps.",
                 ),
                 *forecast_inputs(),
                 *advanced_inputs(),

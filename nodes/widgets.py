@@ -31,7 +31,8 @@ def forecast_inputs() -> list[io.Input]:
             "method",
             options=list(METHODS),
             default=CacheSettings.method,
-            tooltip="tuned stays closest to the uncached result. paper skips as published; OriCache's paper uses cache order 0.",
+            tooltip="tuned stays closer to the uncached result. paper is the published rule, which for OriCache "
+            "needs cache order 0. The paper presets set all of it.",
         ),
     ]
 

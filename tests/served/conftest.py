@@ -1,14 +1,20 @@
 import shutil
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
 from served_kit import Editor
-from serving import serve
+from serving import copy_pack, serve
+
+
+def install(custom_nodes):
+    copy_pack(custom_nodes)
+    shutil.copy(Path(__file__).with_name("scripted_runs.py"), custom_nodes)
 
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    with serve(tmp_path_factory.mktemp("server")) as running:
+    with serve(tmp_path_factory.mktemp("server"), install) as running:
         yield running
 
 

@@ -127,9 +127,13 @@ def test_bad_settings_fail_with_their_remedy(server, prompt):
         server.run(prompt)
 
 
-def test_the_route_gives_the_latest_prompts_runs(server, prompt):
-    outputs = server.run(prompt, {"id": "a tab"})
-    latest = server.call("/oricache/runs")
-    (expected,) = json.loads(outputs[ids_of(prompt, "OriCacheReport")[0]]["json"][0])["runs"]
-    assert latest["workflow"] == "a tab"
+def test_the_route_gives_a_tabs_latest_runs(server, prompt):
+    (report,) = ids_of(prompt, "OriCacheReport")
+    outputs = server.run(prompt, {"extra": {"oricache_tab": "one"}})
+    inputs_of(prompt, "OriCachePatchModel").update(tau=0)
+    assert "the cache is off" in server.run(prompt, {"extra": {"oricache_tab": "two"}})[report]["text"][0]
+    latest = server.call("/oricache/runs?tab=one")
+    (expected,) = json.loads(outputs[report]["json"][0])["runs"]
+    assert list(latest["reports"]) == [report]
+    assert server.call("/oricache/runs?tab=unknown")["runs"] == []
     assert [run["steps"] for run in latest["runs"]] == [expected["steps"]]

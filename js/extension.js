@@ -7,6 +7,8 @@ import { activeTab, MARK, saveTabs, tabMarked } from "./tabs.js";
 // No event covers every way in which a widget's value or wire can change, so the panels also look for themselves.
 const REDRAW_MS = 200;
 const FETCH_AFTER = ["execution_cached", "execution_success", "execution_error", "execution_interrupted", "reconnected"];
+const SHEET_NODES = ["OriCacheCompare", "OriCacheCompareResults"];
+const SHEET_SIZE = [560, 300];
 
 function draw() {
   const tab = activeTab();
@@ -54,6 +56,7 @@ app.registerExtension({
   },
   nodeCreated(node) {
     if (node.comfyClass in PANELS) addPanel(node);
+    if (SHEET_NODES.includes(node.comfyClass)) node.setSize([SHEET_SIZE[0], node.size[1] + SHEET_SIZE[1]]);
   },
   beforeConfigureGraph(workflow) {
     delete workflow.extra?.[MARK]; // a saved picture carries it

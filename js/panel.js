@@ -17,7 +17,7 @@ function drawOwnRuns(timeline, node, tab) {
 function drawReport(timeline, node, tab) {
   const reports = Object.entries(tab.reports).filter(([path]) => nodeAt(path) === node).map(([, report]) => report);
   const parts = reports.flatMap((report) => report.runs);
-  const lead = reports.length ? reports.map((report) => report.overview).join("\n").trim() : "Run the graph to see the report.";
+  const lead = reports.length ? reports.map((report) => report.overview).join("\n").trim() : "The report appears here once the graph has run.";
   const runs = parts.map((part) => tab.runs.find((run) => run.order === part.order));
   timeline.draw(runs, lead, parts.map((part) => part.details));
 }

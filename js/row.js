@@ -2,6 +2,7 @@
 
 const TALLEST_BAR = 1.5; // times the dashed line's height
 const MOST_BOXES = 60; // beyond this an outline would fill a box, so skipped steps become a low line
+const MOST_COLUMNS = 150; // beyond this, steps share a column, which is filled as high as their computed share
 
 function svg(tag, className) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -39,19 +40,23 @@ export class Row {
     [this.#drawn, this.#steps, this.#length] = [state, steps, length];
 
     const boxed = length <= MOST_BOXES;
-    const gap = boxed ? Math.min(0.12, length / 300) : 0;
+    const gap = boxed ? Math.min(0.12, length / 200) : 0;
     const [top, bottom] = [this.bars + 2, this.height - 1];
     const box = (from, to, y0, y1) => `M${from + gap} ${y0}H${to - gap}V${y1}H${from + gap}Z`;
     const paths = { bars: "", skipped: "", computed: "" };
-    steps.forEach(({ computed, bar }, i) => {
-      if (bar != null) paths.bars += box(i, i + 1, this.bars * (1 - Math.min(bar / TALLEST_BAR, 1)), this.bars);
-      if (computed) paths.computed += box(i, i + 1, top, bottom);
-      else paths.skipped += boxed ? box(i, i + 1, top, bottom) : `M${i} ${bottom}h1`;
-    });
+    const shared = Math.ceil(length / MOST_COLUMNS);
+    for (let from = 0; from < steps.length; from += shared) {
+      const column = steps.slice(from, from + shared);
+      const to = from + column.length;
+      const share = column.filter((step) => step.computed).length / column.length;
+      const bar = Math.max(...column.map((step) => step.bar ?? -1));
+      if (bar >= 0) paths.bars += box(from, to, this.bars * (1 - Math.min(bar / TALLEST_BAR, 1)), this.bars);
+      if (share) paths.computed += box(from, to, bottom - Math.max(share * (bottom - top), 2), bottom);
+      else paths.skipped += boxed ? box(from, to, top, bottom) : `M${from} ${bottom}H${to}`;
+    }
     paths.waiting = `M${steps.length} ${bottom}H${length}`;
     paths.line = steps.length ? `M0 ${this.bars * (1 - 1 / TALLEST_BAR)}H${length}` : "";
     this.root.setAttribute("viewBox", `0 0 ${length} ${this.height}`);
-    this.root.classList.toggle("dense", !boxed);
     for (const [name, path] of Object.entries(paths)) this.#paths[name].setAttribute("d", path);
   }
 }

@@ -4,7 +4,7 @@ import { isOutdated, nodeAt } from "./graph.js";
 import { Row } from "./row.js";
 
 const BARS = {
-  tuned: { legend: "bars: forecast miss  ╌ plain reuse", describe: (share) => `Its forecast missed by ${share}% of what plain reuse would.` },
+  tuned: { legend: "bars: forecast miss  ╌ reuse", describe: (share) => `Its forecast missed by ${share}% of what plain reuse would.` },
   paper: { legend: "bars: score  ╌ threshold", describe: (share) => `The score is ${share}% of the threshold.` },
 };
 
@@ -39,8 +39,10 @@ class RunView {
   }
 
   #layOut(run, named) {
-    if (this.#layout?.playback === run.playback && this.#layout.named === named) return;
-    [this.#layout, this.#steps] = [{ playback: run.playback, named }, null];
+    const [old, { playback }] = [this.#layout, run];
+    this.#layout = { playback, named };
+    if (old?.named === named && (old.playback === playback || JSON.stringify(old.playback) === JSON.stringify(playback))) return;
+    this.#steps = null;
     const order = run.playback.length ? run.playback : Array.from({ length: run.sections }, (_, section) => ({ section }));
     this.#rows.clear();
     const lines = order.flatMap(({ section, prompt }, place) => {
@@ -73,7 +75,7 @@ export class Timeline {
 
   /** `details` holds more text for each run. */
   draw(runs, lead, details = []) {
-    const keyOf = (run) => `${run.sampler}/${run.order}`;
+    const keyOf = (run) => [run.sampler, run.order, run.sections, run.settings.method].join();
     this.#views = new Map(runs.map((run) => [keyOf(run), this.#views.get(keyOf(run)) ?? new RunView()]));
     const active = runs.map((run, i) => this.#views.get(keyOf(run)).draw(run, runs.length > 1, details[i])).find(Boolean);
     const legends = new Set(runs.map((run) => `■ computed  □ skipped  ${BARS[run.settings.method].legend}`));

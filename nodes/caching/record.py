@@ -21,7 +21,7 @@ def duration(seconds: float) -> str:
 
 
 def savings(seconds: float, saved: float | None, computed: int, evaluations: int) -> str:
-    estimate = f", about {duration(saved)} saved" if saved else ""
+    estimate = f", about {duration(saved)} saved" if saved and saved >= 0.005 else ""
     return f"{duration(seconds)}{estimate} ({computed} of {evaluations} computed)"
 
 

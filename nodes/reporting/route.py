@@ -30,10 +30,14 @@ def _latest(tab: str | None) -> dict[str, Any]:
         if tab is None or tab_of(item) == tab:
             prompt = Prompt.of(item)
             nodes = sorted(prompt.graph.all_node_ids(), key=lambda node: (len(node), node))
+            # Equal samplers share their runs. Each is shown once, under the one that made it if that is here.
+            found = [(run, node) for node in nodes for run in prompt.runs_of(node)]
+            own = {run.order for run, node in found if run.sampler == node}
+            runs = {run.order: (run, node) for run, node in found if run.sampler == node or run.order not in own}
             reports = [node for node in finished if prompt.node(node)["class_type"] == REPORT_NODE]
             return {
                 "prompt": prompt.id,
-                "runs": [prompt.describe(run, node) for node in nodes for run in prompt.runs_of(node)],
+                "runs": [prompt.describe(run, node) for run, node in runs.values()],
                 "reports": {node: _report(prompt, node) for node in reports},
             }
     return {"prompt": None, "runs": [], "reports": {}}

@@ -55,7 +55,9 @@ class Panels:
 
     def queue(self, action=None):
         """The prompt's id, without waiting for it."""
-        with self.page.expect_response(lambda one: one.url.endswith("/prompt") and one.request.method == "POST") as sent:
+        with self.page.expect_response(
+            lambda one: one.url.endswith("/prompt") and one.request.method == "POST"
+        ) as sent:
             action() if action else self.editor.js("await app.queuePrompt(0)")
         return sent.value.json()["prompt_id"]
 
@@ -70,7 +72,9 @@ class Panels:
             app.canvasEl.dispatchEvent(new DragEvent('drop', {dataTransfer, bubbles: true, cancelable: true}))""",
             [picture.name, base64.b64encode(picture.read_bytes()).decode()],
         )
-        self.page.wait_for_function("name => app.extensionManager.workflow.activeWorkflow.path.includes(name)", arg=picture.stem)
+        self.page.wait_for_function(
+            "name => app.extensionManager.workflow.activeWorkflow.path.includes(name)", arg=picture.stem
+        )
 
     def rows(self):
         """Whether the middle of each step's box is filled."""
@@ -79,8 +83,19 @@ class Panels:
                 row.querySelector('.computed').isPointInFill(new DOMPoint(i + 0.5, row.viewBox.baseVal.height - 5))))"""
         )
 
+    def filled_share(self):
+        return self.own(".computed").evaluate(
+            """path => {
+                const { width, height } = path.ownerSVGElement.viewBox.baseVal;
+                const points = Array.from({ length: 9 * width }, (_, i) => new DOMPoint(Math.floor(i / 9) + 0.5, height - 1.5 - i % 9));
+                return points.filter((point) => path.isPointInFill(point)).length / points.length;
+            }"""
+        )
+
     def bar_count(self):
-        return sum(self.own(".bars").evaluate_all("all => all.map((one) => one.getAttribute('d').split('M').length - 1)"))
+        return sum(
+            self.own(".bars").evaluate_all("all => all.map((one) => one.getAttribute('d').split('M').length - 1)")
+        )
 
     def update_costs(self, section, count):
         """Carries a paused run on with messages like the server's. Milliseconds for each, with its layout."""

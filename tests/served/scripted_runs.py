@@ -21,7 +21,10 @@ class ScriptedSampler:
     def INPUT_TYPES(cls):
         numbers = {"seed": 0, "steps": 28, "sections": 1, "pause_at": 0}
         widgets = {name: ("INT", {"default": value, "max": 10**9}) for name, value in numbers.items()}
-        return {"required": {"model": ("MODEL",), **widgets, "prompt": ("STRING", {})}, "optional": {"after": ("LATENT",)}}
+        return {
+            "required": {"model": ("MODEL",), **widgets, "prompt": ("STRING", {})},
+            "optional": {"after": ("LATENT",)},
+        }
 
     def sample(self, model, seed, steps, sections, pause_at, prompt, after=None):
         records, store = _module("caching.record"), _module("reporting.store")

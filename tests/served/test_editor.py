@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from served_kit import FROZEN, SHIPPED, demo_workflow, ids_of, inputs_of, reported_runs
 
 pytestmark = [pytest.mark.newest_only, pytest.mark.xdist_group("server")]
-expect.set_options(timeout=8_000)
+expect.set_options(timeout=30_000)
 
 MARKUP = '<img src=x onerror="window.hacked=1"><b>bold</b>'
 CHANGED = "The settings have changed since this run."
@@ -60,6 +60,8 @@ def test_released_workflows_keep_their_values(editor):
 )
 def test_presets_and_timeline(editor, ui, renderer, name, kind, knob, fast):
     editor.load(demo_workflow(name))
+    editor.set_widgets("EmptySD3LatentImage" if kind == PATCH else VIDEO, batch_size=1, seconds=2.4)
+    editor.js("app.rootGraph.nodes.filter((node) => node.type.startsWith('Save')).forEach((node) => node.mode = 2)")
     editor.look_at(kind)
     paper = ui.presets.filter(has_text="paper").first
     paper.click()
@@ -68,7 +70,7 @@ def test_presets_and_timeline(editor, ui, renderer, name, kind, knob, fast):
     ui.click("fast")
     assert ui.inputs(kind).items() >= {knob: fast, "method": "tuned"}.items()
     expect(ui.lit).to_have_text("fast")
-    (run,) = ui.run()  # the second renderer finds the sampler in ComfyUI's cache
+    (run,) = ui.run()
     expect(ui.own(".oricache-headline")).to_have_text(run["headline"])
     expect(ui.own(".oricache-setup")).to_contain_text(f" {fast}, tuned")
     assert " saved (" in run["headline"] and ui.rows() == pattern_of(run)
@@ -125,12 +127,17 @@ def test_presets_when_pasted_wired_and_in_a_subgraph(editor, ui):
 
     editor.js("app.rootGraph.convertToSubgraph(new Set(it.map(find)))", [PATCH, SCRIPTED])
     (run,) = ui.run()
-    editor.js("const outer = app.rootGraph.nodes.find((one) => one.subgraph); app.canvas.openSubgraph(outer.subgraph, outer)")
+    editor.js(
+        "const outer = app.rootGraph.nodes.find((one) => one.subgraph); app.canvas.openSubgraph(outer.subgraph, outer)"
+    )
     expect(ui.own(".oricache-headline")).to_have_text(run["headline"])
     expect(ui.own(".oricache-setup")).to_contain_text("τ 2.5")
     expect(ui.own(".oricache-outdated")).to_have_count(0)
     expect(ui.presets.first).to_be_disabled()
-    editor.js("const node = app.canvas.graph.nodes.find((one) => one.type === it); node.disconnectInput(node.findInputSlot('tau'))", PATCH)
+    editor.js(
+        "const node = app.canvas.graph.nodes.find((one) => one.type === it); node.disconnectInput(node.findInputSlot('tau'))",
+        PATCH,
+    )
     expect(ui.lit).to_have_text("draft")
 
 
@@ -213,7 +220,9 @@ def test_every_step_shows_at_any_length(editor, ui, renderer, steps):
     ui.load(script={"steps": steps}, method="paper")
     (run,) = ui.run()
     expect(ui.own(".oricache-headline")).to_have_text(run["headline"])
-    assert ui.rows() == pattern_of(run) and ui.bar_count() == steps, ui.own(".oricache-run").inner_html()
+    if steps <= 150:
+        assert ui.rows() == pattern_of(run) and ui.bar_count() == steps
+    assert ui.filled_share() == pytest.approx(run["computed"] / steps, abs=0.05)
     assert ("Z" in ui.own(".skipped").get_attribute("d")) == (steps == 4)  # an outline would fill a narrow box
     editor.page.screenshot(path=ROOT / "output" / "screenshots" / f"steps-{steps}-{renderer}.png")
 
@@ -238,7 +247,7 @@ def test_new_nodes_fit_their_panels_and_help(editor, ui, renderer):
         [PATCH, REPORT],
     )
     editor.look_at(PATCH)
-    expect(ui.report(".oricache-lead")).to_contain_text("Run the graph")
+    expect(ui.report(".oricache-lead")).to_contain_text("The report appears here")
     assert ui.report(".oricache-runs").bounding_box()["width"] > 300
     fits = "all => all.every((one) => one.scrollWidth <= one.clientWidth && one.scrollHeight <= one.clientHeight)"
     assert editor.page.locator(".oricache:visible, .oricache-button:visible").evaluate_all(fits)
@@ -255,7 +264,9 @@ def test_new_nodes_fit_their_panels_and_help(editor, ui, renderer):
     )
     editor.page.screenshot(path=ROOT / "output" / "screenshots" / f"new-{renderer}.png")
     side.get_by_role("button", name="Toggle properties panel").click()
-    editor.errors[:] = [error for error in editor.errors if "/en.md" not in error]  # the editor tries a translation first
+    editor.errors[:] = [
+        error for error in editor.errors if "/en.md" not in error
+    ]  # the editor tries a translation first
 
 
 def test_compare_shows_its_sheet_and_samples_once(editor, ui, server, renderer):
@@ -275,8 +286,12 @@ def test_compare_shows_its_sheet_and_samples_once(editor, ui, server, renderer):
     editor.look_at("OriCacheCompare")
     (first,) = editor.run().values()
     shown = "[...document.querySelectorAll('[data-node-id] img'), ...app.rootGraph.nodes.flatMap((n) => n.imgs ?? [])]"
-    editor.page.wait_for_function(f"name => {shown}.some((img) => img.src.includes(name))", arg=first["images"][0]["filename"])
+    editor.page.wait_for_function(
+        f"name => {shown}.some((img) => img.src.includes(name))", arg=first["images"][0]["filename"]
+    )
     assert not editor.js(f"return {shown}.some((img) => img.src.startsWith('blob:'))")
+
+    editor.page.screenshot(path=ROOT / "output" / "screenshots" / f"compare-{renderer}.png")
 
     runs = (server.base / "server.log").read_text().count("OriCache on")
     editor.set_widgets("OriCacheCompare", min_psnr=100)

@@ -44,7 +44,8 @@ def test_a_shipped_workflow_runs(server, schemas, path):
     skip_if_too_new(path, schemas)
     prompt = shipped(path, schemas)
     outputs = server.run(prompt)
-    (run,) = reported_runs(outputs, ids_of(prompt, "OriCacheReport")[0])
+    *earlier, run = reported_runs(outputs, ids_of(prompt, "OriCacheReport")[0])
+    assert len(earlier) == ("Wan" in path.stem)
     assert run["computed"] <= (0.75 if "Turbo" in path.stem else 0.7) * run["evaluations"]
     promised = re.search(r"computes (\d+) of (\d+) steps", path.read_text(encoding="utf-8"))  # by the note
     assert not promised or promised.groups() == (str(run["computed"]), str(run["evaluations"]))
@@ -117,7 +118,7 @@ def test_compare_feeds_its_tau_to_the_patch_node_and_can_be_cancelled(server, sc
     assert server.wait(queued)["status"]["messages"][-1][0] == "execution_interrupted"
 
     inputs_of(prompt, "OriCacheCompare").update(steps=20, taus="2.5 0.5", min_psnr=1)
-    (run,) = reported_runs(server.run(prompt), ids_of(prompt, "OriCacheReport")[0])
+    (run,) = reported_runs(server.run(prompt), ids_of(prompt, "OriCacheReport")[0])  # not the comparison's own
     assert run["settings"]["tau"] == 2.5
 
 

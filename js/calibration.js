@@ -40,9 +40,14 @@ export function calibrationBar(node) {
     draw() {
       const wired = isWired(node, "calibrate") || isWired(node, "profile");
       const filled = Boolean(widgetOf(node, "profile").value);
-      assign(calibrate, { disabled: wired, title: wired ? WIRED : "Runs the graph once with no step skipped, and fills profile with what it measures." });
+      assign(calibrate, {
+        disabled: wired,
+        title: wired ? WIRED : "Runs the graph once with no step skipped, and fills profile with what it measures.",
+      });
       assign(clear, { disabled: wired || !filled, title: wired ? WIRED : "Goes back to the built-in profile." });
-      assign(state, { textContent: isWired(node, "profile") ? "Wired profile" : filled ? "Calibrated" : "Built-in profile" });
+      assign(state, {
+        textContent: isWired(node, "profile") ? "Wired profile" : filled ? "Calibrated" : "Built-in profile",
+      });
     },
   };
 }

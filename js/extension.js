@@ -6,7 +6,13 @@ import { activeTab, MARK, saveTabs, tabMarked } from "./tabs.js";
 
 // No event covers every way in which a widget's value or wire can change, so the panels also look for themselves.
 const REDRAW_MS = 200;
-const FETCH_AFTER = ["execution_cached", "execution_success", "execution_error", "execution_interrupted", "reconnected"];
+const FETCH_AFTER = [
+  "execution_cached",
+  "execution_success",
+  "execution_error",
+  "execution_interrupted",
+  "reconnected",
+];
 const SHEET_NODES = ["OriCacheCompare", "OriCacheCompareResults"];
 const SHEET_SIZE = [560, 300];
 
@@ -26,7 +32,8 @@ async function fetchAndDraw() {
 function markQueuedPrompts() {
   const queuePrompt = api.queuePrompt;
   api.queuePrompt = function (number, data, ...rest) {
-    const tab = data?.workflow && Object.values(data.output ?? {}).some((node) => node.class_type in PANELS) && activeTab();
+    const tab =
+      data?.workflow && Object.values(data.output ?? {}).some((node) => node.class_type in PANELS) && activeTab();
     if (tab) {
       tab.queued = true;
       data = { ...data, workflow: { ...data.workflow, extra: { ...data.workflow.extra, [MARK]: tab.mark } } };

@@ -15,15 +15,30 @@ function drawOwnRuns(timeline, node, tab) {
 }
 
 function drawReport(timeline, node, tab) {
-  const reports = Object.entries(tab.reports).filter(([path]) => nodeAt(path) === node).map(([, report]) => report);
+  const reports = Object.entries(tab.reports)
+    .filter(([path]) => nodeAt(path) === node)
+    .map(([, report]) => report);
   const parts = reports.flatMap((report) => report.runs);
-  const lead = reports.length ? reports.map((report) => report.overview).join("\n").trim() : "The report appears here once the graph has run.";
+  const lead = reports.length
+    ? reports
+        .map((report) => report.overview)
+        .join("\n")
+        .trim()
+    : "The report appears here once the graph has run.";
   const runs = parts.map((part) => tab.runs.find((run) => run.order === part.order));
-  timeline.draw(runs, lead, parts.map((part) => part.details));
+  timeline.draw(
+    runs,
+    lead,
+    parts.map((part) => part.details),
+  );
 }
 
 export const PANELS = {
-  OriCachePatchModel: { height: 130, drawRuns: drawOwnRuns, bars: (node) => [presetBar(node, ORICACHE_PRESETS), calibrationBar(node)] },
+  OriCachePatchModel: {
+    height: 130,
+    drawRuns: drawOwnRuns,
+    bars: (node) => [presetBar(node, ORICACHE_PRESETS), calibrationBar(node)],
+  },
   ARCacheFramePackSampler: { height: 172, drawRuns: drawOwnRuns, bars: (node) => [presetBar(node, ARCACHE_PRESETS)] },
   OriCacheReport: { height: 220, drawRuns: drawReport, bars: () => [], hidesPictures: true },
 };

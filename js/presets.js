@@ -30,7 +30,10 @@ export const ARCACHE_PRESETS = {
 /** Buttons that set the node's ordinary widgets. The one that the widgets match is pressed. */
 export function presetBar(node, presets) {
   const label = (name) => (widgetOf(node, name).label ?? name).replace(/ \(.*/, "");
-  const buttons = Object.entries(presets).map(([name, preset]) => [button(name, () => setWidgets(node, preset)), preset]);
+  const buttons = Object.entries(presets).map(([name, preset]) => [
+    button(name, () => setWidgets(node, preset)),
+    preset,
+  ]);
   return {
     root: element("div", "oricache-buttons oricache-presets", ...buttons.map(([made]) => made)),
     draw() {
@@ -42,7 +45,9 @@ export function presetBar(node, presets) {
         assign(made, {
           disabled: Boolean(wired),
           ariaPressed: String(matches && !wired),
-          title: wired ? `${label(wired)} comes from a wire. Disconnect it to use presets.` : `${ABOUT[preset.method]}\nSets ${sets}.`,
+          title: wired
+            ? `${label(wired)} comes from a wire. Disconnect it to use presets.`
+            : `${ABOUT[preset.method]}\nSets ${sets}.`,
         });
       }
     },

@@ -12,7 +12,9 @@ function svg(tag, className) {
 
 export class Row {
   root = svg("svg", "oricache-steps");
-  #paths = Object.fromEntries(["bars", "waiting", "skipped", "computed", "line"].map((name) => [name, svg("path", name)]));
+  #paths = Object.fromEntries(
+    ["bars", "waiting", "skipped", "computed", "line"].map((name) => [name, svg("path", name)]),
+  );
   #steps = [];
   #drawn = [];
   #length = 1;

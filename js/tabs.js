@@ -22,7 +22,10 @@ class Tab {
     if (this.#held) return;
     while (this.#fetchAgain) {
       [this.#held, this.#fetchAgain] = [[], false];
-      const latest = await api.fetchApi(`/oricache/runs?tab=${this.mark}`).then((answer) => answer.json()).catch(() => null);
+      const latest = await api
+        .fetchApi(`/oricache/runs?tab=${this.mark}`)
+        .then((answer) => answer.json())
+        .catch(() => null);
       if (latest?.prompt) {
         Object.assign(this, { prompt: latest.prompt, runs: latest.runs, reports: latest.reports });
         for (const run of this.runs) this.#noteProfile(this.prompt, run);
@@ -71,10 +74,16 @@ export function activeTab() {
   return tabs.get(workflow);
 }
 
-export const tabMarked = (mark) => workflows().openWorkflows.map((one) => tabs.get(one)).find((tab) => tab?.mark === mark);
+export const tabMarked = (mark) =>
+  workflows()
+    .openWorkflows.map((one) => tabs.get(one))
+    .find((tab) => tab?.mark === mark);
 
 export function saveTabs() {
-  const saved = workflows().openWorkflows.map((workflow) => [workflow.path, tabs.get(workflow) ?? beforeReload[workflow.path]]);
+  const saved = workflows().openWorkflows.map((workflow) => [
+    workflow.path,
+    tabs.get(workflow) ?? beforeReload[workflow.path],
+  ]);
   const brief = saved.filter(([, tab]) => tab).map(([path, tab]) => [path, { ...tab, runs: [], reports: {} }]);
   sessionStorage.setItem(STORAGE, JSON.stringify(Object.fromEntries(brief)));
 }

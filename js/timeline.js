@@ -4,7 +4,10 @@ import { isOutdated, nodeAt } from "./graph.js";
 import { Row } from "./row.js";
 
 const BARS = {
-  tuned: { legend: "bars: forecast miss  ╌ reuse", describe: (share) => `Its forecast missed by ${share}% of what plain reuse would.` },
+  tuned: {
+    legend: "bars: forecast miss  ╌ reuse",
+    describe: (share) => `Its forecast missed by ${share}% of what plain reuse would.`,
+  },
   paper: { legend: "bars: score  ╌ threshold", describe: (share) => `The score is ${share}% of the threshold.` },
 };
 
@@ -41,9 +44,15 @@ class RunView {
   #layOut(run, named) {
     const [old, { playback }] = [this.#layout, run];
     this.#layout = { playback, named };
-    if (old?.named === named && (old.playback === playback || JSON.stringify(old.playback) === JSON.stringify(playback))) return;
+    if (
+      old?.named === named &&
+      (old.playback === playback || JSON.stringify(old.playback) === JSON.stringify(playback))
+    )
+      return;
     this.#steps = null;
-    const order = run.playback.length ? run.playback : Array.from({ length: run.sections }, (_, section) => ({ section }));
+    const order = run.playback.length
+      ? run.playback
+      : Array.from({ length: run.sections }, (_, section) => ({ section }));
     this.#rows.clear();
     const lines = order.flatMap(({ section, prompt }, place) => {
       const row = new Row(named || order.length > 1, BARS[run.settings.method].describe);
@@ -77,7 +86,9 @@ export class Timeline {
   draw(runs, lead, details = []) {
     const keyOf = (run) => [run.sampler, run.order, run.sections, run.settings.method].join();
     this.#views = new Map(runs.map((run) => [keyOf(run), this.#views.get(keyOf(run)) ?? new RunView()]));
-    const active = runs.map((run, i) => this.#views.get(keyOf(run)).draw(run, runs.length > 1, details[i])).find(Boolean);
+    const active = runs
+      .map((run, i) => this.#views.get(keyOf(run)).draw(run, runs.length > 1, details[i]))
+      .find(Boolean);
     const legends = new Set(runs.map((run) => `■ computed  □ skipped  ${BARS[run.settings.method].legend}`));
     write(this.#lead, lead);
     write(this.#legend, [...legends].join("\n"));

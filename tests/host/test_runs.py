@@ -2,8 +2,8 @@
 
 import gc
 import logging
-import re
 import math
+import re
 import sys
 import threading
 import weakref

@@ -33,7 +33,7 @@ class Panels:
         self.editor.js(
             """await app.loadGraphData({ nodes: [], links: [], version: 0.4 });
             const places = [[-400, 0], [0, 0], [400, 420], [400, 0]];
-            const nodes = it.map((type, i) => app.rootGraph.add(Object.assign(LiteGraph.createNode(type), { pos: places[i] })));
+            const nodes = it.map((type, i) => app.rootGraph.add(LiteGraph.createNode(type, null, { pos: places[i] })));
             nodes.slice(1).forEach((node, i) => nodes[i].connect(0, node, 0))""",
             ["UNETLoader", PATCH, SCRIPTED, REPORT],
         )
@@ -87,7 +87,8 @@ class Panels:
         return self.own(".computed").evaluate(
             """path => {
                 const { width, height } = path.ownerSVGElement.viewBox.baseVal;
-                const points = Array.from({ length: 9 * width }, (_, i) => new DOMPoint(Math.floor(i / 9) + 0.5, height - 1.5 - i % 9));
+                const points = Array.from({ length: 9 * width }, (_, i) =>
+                    new DOMPoint(Math.floor(i / 9) + 0.5, height - 1.5 - i % 9));
                 return points.filter((point) => path.isPointInFill(point)).length / points.length;
             }"""
         )
@@ -105,13 +106,15 @@ class Panels:
             const { order, evaluations } = tab.runs[0];
             for (let i = 0; i < it.count; i++) {
                 const steps = [{ computed: i % 3 === 0, section: it.section, bar: 0.5 }];
-                const run = { order, steps, first_step: evaluations + i, evaluations: evaluations + i + 1, headline: `${i}` };
+                const first_step = evaluations + i;
+                const run = { order, steps, first_step, evaluations: first_step + 1, headline: `${i}` };
                 const began = performance.now();
                 app.api.dispatchCustomEvent('oricache.run', { tab: tab.mark, prompt: tab.prompt, run });
                 for (let turn = 0; turn < 4; turn++) await null;
                 document.body.getBoundingClientRect();
                 costs.push(performance.now() - began);
-                if (![...document.querySelectorAll('.oricache-headline')].some((one) => one.textContent === `${i}`)) throw Error('not drawn');
+                const headlines = [...document.querySelectorAll('.oricache-headline')];
+                if (!headlines.some((one) => one.textContent === `${i}`)) throw Error('not drawn');
             }
             return costs""",
             {"section": section, "count": count, "pack": PACK_NAME},

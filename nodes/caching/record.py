@@ -127,7 +127,7 @@ class Record:
 
     def setup(self, whole: bool = False) -> str:
         """The threshold and the method, then the settings that are not at their defaults, or all of them."""
-        words = []
+        words: list[str] = []
         for one in fields(self.settings):
             value, name = getattr(self.settings, one.name), _SYMBOLS.get(one.name, one.name)
             text = f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"

@@ -13,6 +13,8 @@ _NODES = {
     "compare_results": "OriCacheCompareResults",
     "framepack_loader": "ARCacheFramePackLoader",
     "framepack_fit_image": "ARCacheFramePackFitImage",
+    "framepack_encode_video": "ARCacheFramePackEncodeVideo",
+    "framepack_text_encode": "ARCacheFramePackTextEncode",
     "framepack_section_prompt": "ARCacheFramePackSectionPrompt",
     "framepack_sampler": "ARCacheFramePackSampler",
     "framepack_decode": "ARCacheFramePackDecode",
@@ -32,6 +34,8 @@ class OriCacheExtension(ComfyExtension):
     async def on_load(self) -> None:
         if add_route := _part("reporting.store", "add_route"):
             add_route()
+        if add_routes := _part("framepack.live", "add_routes"):
+            add_routes()
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
         return [node for module, name in _NODES.items() if (node := _part(module, name))]

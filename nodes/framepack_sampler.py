@@ -6,6 +6,7 @@ from comfy_api.latest import io
 from .caching.settings import FIRST_SECTIONS, WATCHED_TOKENS, ARCacheSettings
 from .framepack.decoding import MODE_KEY
 from .framepack.job import Job
+from .framepack.live import early_stops
 from .framepack.sampling import sample
 from .framepack.sections import FORWARD, INVERTED, MAX_SECONDS
 from .widgets import FRAMEPACK_CATEGORY, forecast_inputs, limit_inputs, seed_input
@@ -117,14 +118,34 @@ class ARCacheFramePackSampler(io.ComfyNode):
                 io.Latent.Input(
                     "previous_video", optional=True, tooltip="A video to continue (F1 only). The output begins with it."
                 ),
+                io.Boolean.Input(
+                    "resume",
+                    default=True,
+                    optional=True,
+                    advanced=True,
+                    tooltip="Stores finished sections on disk, so that a job carries on after a cancel or crash.",
+                ),
             ],
             outputs=[io.Latent.Output(tooltip="The whole video, for ARCache FramePack Decode or a stock VAE node.")],
+            hidden=[io.Hidden.extra_pnginfo],
         )
+
+    @classmethod
+    def fingerprint_inputs(cls, **_: Any) -> str:
+        return early_stops()
+
+    @classmethod
+    def _workflow(cls) -> str | None:
+        try:
+            return str(cls.hidden.extra_pnginfo["workflow"]["id"])
+        except (AttributeError, LookupError, TypeError):  # not queued from the editor
+            return None
 
     @classmethod
     def execute(cls, image_embeds: Any, **inputs: Any) -> io.NodeOutput:
         settings = {field.name: inputs.pop(field.name) for field in fields(ARCacheSettings) if field.name in inputs}
+        inputs["previous_is_ours"] = MODE_KEY in (inputs.get("previous_video") or {})
         for name, role in _LATENTS.items():
             inputs[role] = (inputs.pop(name, None) or {}).get("samples")
         job = Job(image_embeds=image_embeds.last_hidden_state, **inputs)
-        return io.NodeOutput({"samples": sample(job, ARCacheSettings(**settings)), MODE_KEY: job.mode})
+        return io.NodeOutput({"samples": sample(job, ARCacheSettings(**settings), cls._workflow()), MODE_KEY: job.mode})

@@ -1,6 +1,7 @@
-from comfy_api.latest import io
+from comfy_api.latest import io, ui
 
-from .framepack.prompts import Conditioning, add_prompt
+from .caching.settings import check_range
+from .framepack.prompts import Conditioning, add_prompt, place_of
 from .framepack.sections import MAX_SECONDS, section_count
 from .widgets import FRAMEPACK_CATEGORY
 
@@ -24,10 +25,23 @@ class ARCacheFramePackSectionPrompt(io.ComfyNode):
                     max=section_count(MAX_SECONDS),
                     tooltip="The first section with the new prompt, in playback order. Each lasts 1.2 seconds.",
                 ),
+                io.Float.Input(
+                    "from_seconds",
+                    default=0.0,
+                    min=0.0,
+                    max=MAX_SECONDS,
+                    step=0.1,
+                    optional=True,
+                    tooltip="Above 0, this replaces from_section: the prompt starts at the nearest section's edge.",
+                ),
             ],
             outputs=[io.Conditioning.Output(tooltip="For ARCache FramePack Sampler, or the next Section Prompt.")],
         )
 
     @classmethod
-    def execute(cls, earlier: Conditioning, prompt: Conditioning, from_section: int) -> io.NodeOutput:
-        return io.NodeOutput(add_prompt(earlier, prompt, from_section))
+    def execute(
+        cls, earlier: Conditioning, prompt: Conditioning, from_section: int, from_seconds: float = 0.0
+    ) -> io.NodeOutput:
+        check_range("from_seconds", from_seconds, 0, MAX_SECONDS)
+        section = section_count(from_seconds) + 1 if from_seconds else from_section
+        return io.NodeOutput(add_prompt(earlier, prompt, section), ui=ui.PreviewText(f"Starts at {place_of(section)}."))

@@ -1,6 +1,7 @@
 """Builds a MODEL from a FramePack checkpoint, holding the weights once."""
 
 import math
+import zlib
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,8 +12,10 @@ import comfy.model_patcher
 import torch
 from comfy.model_detection import count_blocks
 
-from .files import contents
+from .files import Stored, contents
+from .identity import digest, raw_bytes
 from .keys import Place, checkpoint_places
+from .lora import teach_lora_loaders
 from .model import FramePack, FramePackConfig
 from .network import FramePackNetwork
 
@@ -25,6 +28,8 @@ WEIGHT_DTYPES = {
     "fp8_e5m2": torch.float8_e5m2,
 }
 _STORED_DTYPES = {"F8_E4M3": torch.float8_e4m3fn, "F8_E5M2": torch.float8_e5m2, "BF16": torch.bfloat16}
+_FLOATS = {*_STORED_DTYPES, "F16", "F32", "F64"}
+_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _SIZES = {
     "image_size": ("image_projection.up.weight", 1),
     "hidden_size": ("clean_x_embedder.proj.weight", 0),
@@ -47,9 +52,11 @@ def _not_framepack(cause: str) -> ValueError:
 
 
 def read_config(shapes: Shapes) -> dict[str, int]:
-    for name, _ in _SIZES.values():
+    for name, axis in _SIZES.values():
         if name not in shapes:
             raise _not_framepack(f"it has no {name}")
+        if len(shapes[name]) <= axis or not all(shapes[name]):
+            raise _not_framepack(f"{name} has shape {shapes[name]}")
     sizes = {size: shapes[name][axis] for size, (name, axis) in _SIZES.items()}
     return sizes | {depth: count_blocks(shapes, prefix) for depth, prefix in _DEPTHS.items()}
 
@@ -75,11 +82,30 @@ def match(shapes: Shapes, config: dict[str, int]) -> tuple[dict[str, Place], Sha
     return places, wanted
 
 
+def _sound(tensor: Stored) -> torch.Tensor:
+    """Reads it, and refuses damage. Magnitudes are compared as bits, since fp8 has no arithmetic."""
+    weight = tensor.read()
+    bits = _BITS[weight.itemsize]
+    peak = (weight.view(bits) & torch.iinfo(bits).max).max()
+    if peak > torch.tensor(torch.finfo(weight.dtype).max, dtype=torch.float64).to(weight.dtype).view(bits):
+        damage = "holds NaN or infinity"
+    elif peak == 0 and weight.ndim > 1:
+        damage = "is all zeros"
+    else:
+        return weight
+    raise ValueError(f"{tensor.file.name} is damaged: {tensor.name} {damage}. Download it again.")
+
+
 def load(path: Path, weight_dtype: str = "default", disable_dynamic: bool = False) -> Any:
     stored = contents(path)
     shapes = {name: tensor.shape for name, tensor in stored.items()}
     config = FramePackConfig(read_config(shapes))
     places, wanted = match(shapes, config.unet_config)
+    if whole := next((tensor for tensor in stored.values() if tensor.dtype not in _FLOATS), None):
+        raise ValueError(
+            f"{whole.file.name} holds {whole.dtype} weights, with no scales to turn them back into real numbers. "
+            "Choose a bf16 or fp8 file."
+        )
 
     device, offload = management.get_torch_device(), management.unet_offload_device()
     as_stored = _STORED_DTYPES.get(stored["transformer_blocks.0.attn.to_q.weight"].dtype)
@@ -93,6 +119,7 @@ def load(path: Path, weight_dtype: str = "default", disable_dynamic: bool = Fals
     config.optimizations["fp8"] = weight_dtype.endswith("fast")
 
     weights: dict[str, torch.Tensor] = {}
+    checksums = {}
     for name, tensor in stored.items():
         key, rows, convert = places[name]
         if key not in weights:
@@ -102,11 +129,15 @@ def load(path: Path, weight_dtype: str = "default", disable_dynamic: bool = Fals
             wide = dtype.itemsize == 1 and (kept_wide or not matrix)
             weights[key] = torch.empty(wanted[key], dtype=cast if wide else dtype, device=offload)
         target = weights[key].narrow(*rows) if rows else weights[key]
-        target.copy_(convert(tensor.read()) if convert else tensor.read())
+        weight = _sound(tensor)
+        checksums[name] = tensor.dtype, zlib.crc32(raw_bytes(weight))
+        target.copy_(convert(weight) if convert else weight)
 
     model = FramePack(config, torch.device("meta"))
     model.load_model_weights(weights, assign=True)
-    model.device = offload
+    model.device, model.file_name = offload, path.name
+    model.weights_digest = digest(sorted(checksums.items()), weight_dtype, dtype, cast)
+    teach_lora_loaders()
     management.archive_model_dtypes(model.diffusion_model)
     patcher_class = comfy.model_patcher.ModelPatcher if disable_dynamic else comfy.model_patcher.CoreModelPatcher
     patcher = patcher_class(model, load_device=device, offload_device=offload)

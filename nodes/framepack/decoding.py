@@ -5,11 +5,19 @@ from typing import Any
 import comfy.model_management
 import comfy.utils
 import torch
+from comfy.ldm.wan.vae import WanVAE
 from torch import Tensor
 
 from .sections import CHANNELS, FRAMES_PER_LATENT, INVERTED, WINDOW
 
 MODE_KEY = "framepack_mode"  # in the LATENT
+
+
+def check_vae(vae: Any) -> None:
+    """Wan's, which Qwen-Image also uses, has the same sizes and other latents."""
+    sizes = (vae.latent_channels, vae.temporal_compression_decode(), vae.spacial_compression_decode())
+    if sizes != (CHANNELS, FRAMES_PER_LATENT, 8) or isinstance(vae.first_stage_model, WanVAE):
+        raise ValueError("This is not the HunyuanVideo VAE. Load hunyuan_video_vae_bf16.safetensors.")
 
 
 def windows(latents: int, mode: str) -> list[range]:
@@ -28,8 +36,7 @@ def decode(vae: Any, video: Tensor, mode: str, tile_size: int) -> Tensor:
             f"samples has shape {tuple(video.shape)}, which is not one FramePack video. "
             "Connect the LATENT of ARCache FramePack Sampler."
         )
-    if vae.temporal_compression_decode() != FRAMES_PER_LATENT:
-        raise ValueError("This is not the HunyuanVideo VAE. Load hunyuan_video_vae_bf16.safetensors.")
+    check_vae(vae)
     spans = windows(video.shape[2], mode)
     progress = comfy.utils.ProgressBar(len(spans))
     tile = tile_size // vae.spacial_compression_decode()

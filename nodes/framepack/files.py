@@ -1,5 +1,6 @@
 """Finds a checkpoint's files in the host's model folders and reads their tables of contents."""
 
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from torch import Tensor
 
 _FOLDERS = ("diffusion_models", "diffusers")
 _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.safetensors")
+_LANDMARK = "clean_x_embedder.proj.weight"  # whatever precedes it is the file's prefix
+_TAIL = 256  # bytes
 
 
 class Stored(NamedTuple):
@@ -71,6 +74,14 @@ def _files_of(path: Path) -> list[Path]:
     return files
 
 
+def _check_tail(file: Path) -> None:
+    """Some downloaders give a file its full length first, and fill it in afterwards."""
+    with file.open("rb") as stream:
+        stream.seek(-min(_TAIL, file.stat().st_size), os.SEEK_END)
+        if not any(stream.read()):
+            raise ValueError(f"{file.name} ends in zeros, so its download did not finish. Download it again.")
+
+
 def contents(path: Path) -> dict[str, Stored]:
     """Every tensor of a file, or of the set of shards that `path` holds or belongs to. Reads no weights."""
     stored = {}
@@ -84,4 +95,6 @@ def contents(path: Path) -> dict[str, Stored]:
             raise ValueError(
                 f"{file.name} is truncated, damaged or not a safetensors file. Download it again."
             ) from error
-    return stored
+        _check_tail(file)
+    prefix = next((name.removesuffix(_LANDMARK) for name in stored if name.endswith(_LANDMARK)), "")
+    return {name.removeprefix(prefix): tensor for name, tensor in stored.items() if name.startswith(prefix)}

@@ -1,5 +1,6 @@
 """One video's inputs, checked before any long work."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +32,8 @@ class Job:
     shift: float = 0.0  # 0 takes FramePack's own, from the size
     end: Tensor | None = None
     previous: Tensor | None = None
+    previous_is_ours: bool = False  # from this pack's nodes, and so whole and at 30 frames a second
+    resume: bool = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.model.model, FramePack):
@@ -38,7 +41,10 @@ class Job:
             raise ValueError(f"model is a {kind} model, not FramePack. Load it with ARCache FramePack Loader.")
         check_choice("mode", self.mode, (FORWARD, INVERTED))
         check_range("steps", self.steps, 1)
-        check_range("shift", self.shift, 0)
+        for name in ("guidance", "cfg", "cfg_rescale", "shift"):
+            check_range(name, getattr(self, name), 0)
+        if not all(math.isfinite(patch[0]) for patches in self.model.patches.values() for patch in patches):
+            raise ValueError("A LoRA's strength is NaN or infinite. Set it to a number, such as 1.")
         if self.cfg != 1 and self.negative is None:
             raise ValueError(f"cfg is {self.cfg:g}, which needs a negative prompt. Connect negative, or set cfg to 1.")
         if self.end is not None and self.mode != INVERTED:
@@ -56,6 +62,8 @@ class Job:
             raise ValueError(
                 "image_embeds comes from the wrong image encoder. Load sigclip_vision_patch14_384.safetensors."
             )
+        if not self.image_embeds.isfinite().all():
+            raise ValueError("image_embeds holds NaN or infinity. Check the picture, or download SigLIP again.")
 
     def _check_latent(self, name: str, latent: Tensor | None, single: bool) -> None:
         if latent is None:

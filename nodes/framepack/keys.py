@@ -1,9 +1,8 @@
-"""Where each tensor of a FramePack checkpoint or LoRA belongs in the network."""
+"""Where each tensor of a FramePack checkpoint belongs in the network."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import comfy.lora
 import comfy.utils
 from torch import Tensor
 
@@ -54,30 +53,3 @@ def checkpoint_places(config: dict[str, Any]) -> dict[str, Place]:
                 rows = (0, part * width, width)
                 places[f"{theirs}.attn.to_{letter}.{end}"] = Place(f"{ours}.self_attn.qkv.{end}", rows)
     return places
-
-
-def lora_keys(config: dict[str, Any], host_keys: dict[str, Any]) -> dict[str, Any]:
-    """The formats that the host's HunyuanVideo map misses."""
-    keys: dict[str, Any] = {}
-    for name, to in host_keys.items():  # musubi-tuner's HunyuanVideo names are the dotted ones, underscored
-        if name.startswith("transformer."):
-            keys["lora_unet_" + name.removeprefix("transformer.").replace(".", "_")] = to
-    for name, place in checkpoint_places(config).items():
-        if name.endswith(".weight"):
-            path, to = name.removesuffix(".weight"), tuple(place._replace(key=f"diffusion_model.{place.key}"))
-            to = to if place.convert else to[:2]
-            keys |= dict.fromkeys((f"transformer.{path}", "lora_unet_" + path.replace(".", "_")), to)
-    return keys
-
-
-def teach_lora_loader(model_class: Any) -> None:
-    """The host has no extension point for LoRA names, so its key map is wrapped, for this class alone."""
-    stock = comfy.lora.model_lora_keys_unet
-
-    def with_framepack(model: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        keys = stock(model, *args, **kwargs)
-        if isinstance(model, model_class):
-            keys.update(lora_keys(model.model_config.unet_config, keys))
-        return keys
-
-    comfy.lora.model_lora_keys_unet = with_framepack

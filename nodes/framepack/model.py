@@ -8,7 +8,6 @@ import comfy.supported_models
 import torch
 from torch import Tensor
 
-from .keys import teach_lora_loader
 from .network import FramePackNetwork
 from .sections import WINDOW, history_tokens
 
@@ -27,6 +26,8 @@ class FramePack(comfy.model_base.HunyuanVideo):
     """A HunyuanVideo to the host, so that it offers that model's LoRA names."""
 
     open_share = 1 / WINDOW  # the history gives a section its layout, so that about one frame's worth is new
+    file_name: str
+    weights_digest: str  # of the file's tensors and the precision that they were loaded at
 
     def __init__(self, config: FramePackConfig, device: torch.device) -> None:
         flow = comfy.model_base.ModelType.FLOW
@@ -46,6 +47,3 @@ class FramePack(comfy.model_base.HunyuanVideo):
         if section is None:
             raise ValueError("A FramePack model cannot run in this sampler. Connect it to ARCache FramePack Sampler.")
         return {name: _Unbatched(value) for name, value in section.items()}
-
-
-teach_lora_loader(FramePack)

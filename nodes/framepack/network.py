@@ -10,7 +10,7 @@ from comfy.ldm.flux.layers import DoubleStreamBlock, EmbedND, LastLayer, MLPEmbe
 from comfy.ldm.flux.layers import timestep_embedding as sinusoids
 from comfy.ldm.hunyuan_video.model import TokenRefiner
 from comfy.patcher_extension import WrapperExecutor, WrappersMP, get_all_wrappers
-from einops import rearrange
+from einops import rearrange, reduce
 from torch import Tensor, nn
 
 from .sections import CHANNELS, COMPRESSION
@@ -22,6 +22,12 @@ NORM_EPSILON = 1e-6
 def _pad_to_cells(video: Tensor, cell: Sequence[int]) -> Tensor:
     frames, height, width = (-size % step for size, step in zip(video.shape[2:], cell, strict=True))
     return F.pad(video, (0, width, 0, height, 0, frames), mode="replicate") if frames or height or width else video
+
+
+def _cell_means(video: Tensor, side: int) -> Tensor:
+    """Apple GPUs have no avg_pool3d before torch 2.9."""
+    padded = _pad_to_cells(video, [side] * 3)
+    return reduce(padded, "b c (t i) (h j) (w k) -> b c t h w", "mean", i=side, j=side, k=side)
 
 
 def _run_double(block: nn.Module, args: dict[str, Any]) -> dict[str, Tensor]:
@@ -111,7 +117,7 @@ class FramePackNetwork(nn.Module):
         tokens, rotations = [], []
         for group, embed, part, scale in zip(groups, embedders, parts, COMPRESSION, strict=True):
             tokens.append(embed(_pad_to_cells(group, (scale, 2 * scale, 2 * scale))).flatten(2).mT)
-            pooled = F.avg_pool3d(_pad_to_cells(part, [scale] * 3), scale) if scale > 1 else part
+            pooled = _cell_means(part, scale)
             rotations.append(rearrange(pooled, "b (d i j) t h w -> b 1 (t h w) d i j", i=2, j=2))
         return torch.cat(tokens, 1), torch.cat(rotations, 2)
 

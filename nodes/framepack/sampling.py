@@ -1,123 +1,101 @@
-"""Generates a video section by section, each through ComfyUI's guider."""
+"""Generates a video section by section, taking from the store those that an earlier run finished."""
 
-from collections.abc import Callable
+import itertools
+import logging
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import comfy.model_management as management
-import comfy.samplers
-import latent_preview
 import torch
 from torch import Tensor
 
-from ..caching.arcache import ARCache, FirstSection
-from ..caching.record import Reason, Record
 from ..caching.settings import ARCacheSettings
-from ..host.passes import Executor
-from ..host.patch import is_patched, start_run, with_wrapper
 from ..reporting.store import reporting
+from . import store
+from .advice import advice
+from .identity import Opaque, digest, model_digest
 from .job import Job
-from .prompts import Prompt
-from .sections import FORWARD, WINDOW, Section, forward_sections, inverted_sections, noisy_tokens
-from .solver import noise_levels, sample_unipc, shift_for
+from .live import watched
+from .record import VideoRecord
+from .section_sampler import SectionSampler, plain_model
+from .sections import CHANNELS, FORWARD, WINDOW, forward_sections, inverted_sections
 
 
-def sample(job: Job, settings: ARCacheSettings) -> Tensor:
-    """The whole video's latent, unscaled."""
-    prompts = job.prompts()
-    height, width = job.start.shape[3:]
-    sigmas = noise_levels(job.steps, job.shift or shift_for(noisy_tokens(height, width)))
-    record = Record("ARCache", "FramePack", settings, expected=job.sections * job.steps, sections=job.sections)
-    if is_patched(job.model):
-        record.note("OriCache Patch Model is also on this model, and has no effect in this sampler.")
+def sample(job: Job, settings: ARCacheSettings, workflow: str | None = None) -> Tensor:
+    """The video's latent, unscaled. `workflow` is the editor's id for the graph."""
+    prompts, forward = job.prompts(), job.mode == FORWARD
+    record = VideoRecord("ARCache", "FramePack", settings, job.sections * job.steps, job.sections, probe="none")
+    record.playback = [(index, texts[0].words or "") for index, texts in enumerate(prompts)][:: 1 if forward else -1]
+    model = plain_model(job.model, record.note)
+    for note in advice(job, list(itertools.chain(*prompts))):
+        record.note(note)
+    job_key = _job_key(job, model, settings, record) if job.resume else None
+    for note in record.notes:
+        logging.warning(f"ARCache: {note}")  # now, not an hour from now
 
-    scale = job.model.get_model_object("latent_format")
-    opening = job.start if job.previous is None else job.previous
+    # The video stays unscaled, so that a continuation sees the very numbers that one long run would.
+    start, end = job.start.float().cpu(), None if job.end is None else job.end.float().cpu()
+    opening = start if job.previous is None else job.previous
     known = opening.shape[2]
-    video = torch.empty(1, opening.shape[1], known + WINDOW * job.sections, height, width)
-    video[:, :, :known] = scale.process_in(opening.float())
-    start = scale.process_in(job.start.float().cpu())
-    end = None if job.end is None else scale.process_in(job.end.float().cpu())
-    sections = forward_sections(video, start, known) if job.mode == FORWARD else inverted_sections(video, start, end)
-    noise = torch.Generator().manual_seed(job.seed)
-
-    with torch.no_grad(), reporting(record) as on_step:
-        sampler = _SectionSampler(job, settings, torch.tensor(sigmas), record, on_step)
-        for section, texts in zip(sections, prompts, strict=True):
-            x = torch.randn(video[:, :, section.frames].shape, generator=noise)
-            video[:, :, section.frames] = scale.process_in(sampler.run(section, texts, x))
-    for part in video[:, :, known:].split(WINDOW, 2):
-        part.copy_(scale.process_out(part))
+    video = torch.empty(1, CHANNELS, known + WINDOW * job.sections, *start.shape[3:])
     video[:, :, :known] = opening
+    sections = forward_sections(video, start, known) if forward else inverted_sections(video, start, end)
+    noises = itertools.islice(_noises(job), math.ceil((known - 1) / WINDOW), None)
+
+    with torch.no_grad(), reporting(record) as on_step, watched(job.sections, workflow) as live:
+        sampler = SectionSampler(job, model, settings, record, on_step)
+        for index, (section, texts, noise) in enumerate(zip(sections, prompts, noises, strict=False)):
+            management.throw_exception_if_processing_interrupted()
+            inherited = sampler.begin(texts)
+            key = job_key and digest(job_key, inherited, section.history, section.frame_indices, noise)
+            if key and (finished := store.read(key)):
+                record.mark_restored(index)
+                sampler.restore(finished)
+            else:
+                finished = sampler.run(section, noise)
+                if key:
+                    _keep(key, finished, record)
+            video[:, :, section.frames] = finished.latent
+            live.show((section.frames.start - known) // WINDOW, finished.latent, index in record.restored)
+            if live.status == "stopping" and index + 1 < job.sections:
+                live.status = "kept"
+                video = (video[:, :, : section.frames.stop] if forward else video[:, :, section.frames.start :]).clone()
+                _cut_short(record, index + 1, forward)
+                break
+        record.expected = len(record.steps)
     return video.to(management.intermediate_device())
 
 
-class _Guider(comfy.samplers.CFGGuider):
-    def predict_noise(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        """FramePack takes its step from x as the network saw it."""
-        return super().predict_noise(x.to(self.inner_model.get_dtype_inference()).float(), *args, **kwargs)
+def _noises(job: Job) -> Iterator[Tensor]:
+    generator = torch.Generator().manual_seed(job.seed)
+    while True:
+        yield torch.randn((1, CHANNELS, WINDOW, *job.start.shape[3:]), generator=generator)
 
 
-class _SectionSampler:
-    def __init__(
-        self, job: Job, settings: ARCacheSettings, sigmas: Tensor, record: Record, on_step: Callable[[], None]
-    ) -> None:
-        self._job, self._settings, self._sigmas, self._record, self._on_step = job, settings, sigmas, record, on_step
-        self._model = with_wrapper(job.model, self._cached)
-        if job.cfg_rescale and job.cfg != 1:
-            self._model.set_model_sampler_post_cfg_function(self._rescale)
-        self._preview = latent_preview.prepare_callback(job.model, record.expected)
-        self._firsts: list[tuple[Prompt, FirstSection]] = []  # by pass
-
-    def run(self, section: Section, prompts: tuple[Prompt, ...], noise: Tensor) -> Tensor:
-        job, record, device = self._job, self._record, self._model.load_device
-        # Another prompt takes another path, so its first section becomes the reference.
-        kept = dict(enumerate(self._firsts))
-        self._firsts = [
-            kept[i] if i in kept and prompt.same_as(kept[i][0]) else (prompt, FirstSection())
-            for i, prompt in enumerate(prompts)
-        ]
-        self._new_prompt = any(first is not kept.get(i) for i, first in enumerate(self._firsts))
-        shared = {
-            "history": [latents.to(device) for latents in section.history],
-            "frame_indices": torch.tensor(section.frame_indices, device=device),
-            "image_embeds": job.image_embeds[:1].to(device),
-            "guidance": torch.tensor([1000.0 * job.guidance]).bfloat16().to(device),
-        }
-        inputs = [{**shared, "c_crossattn": p.text.to(device), "y": p.pooled.to(device)} for p in prompts]
-        guider = _Guider(self._model)
-        guider.inner_set_conds(
-            {name: [[None, {"section": one}]] for name, one in zip(("positive", "negative"), inputs, strict=False)}
+def _job_key(job: Job, model: Any, settings: ARCacheSettings, record: VideoRecord) -> str | None:
+    """What all sections share. The rest of the job reaches each section's key as its history, noise and prompts."""
+    by_section = ("model", "positive", "negative", "start", "end", "previous", "previous_is_ours", "seconds")
+    try:
+        shared = {name: value for name, value in vars(job).items() if name not in by_section}
+        return digest(model_digest(model, settings), shared)
+    except Opaque as patch:
+        record.note(
+            f"This video cannot be resumed: a patch on the model ({patch}) could change unnoticed. "
+            "Remove it to have sections stored."
         )
-        guider.set_cfg(job.cfg)
+        return None
 
-        def callback(_: int, denoised: Tensor, x: Tensor, __: int) -> None:
-            self._preview(len(record.steps) - 1, denoised, x, record.expected)
-            management.throw_exception_if_processing_interrupted()
 
-        sampler = comfy.samplers.KSAMPLER(sample_unipc)
-        result = guider.sample(noise, torch.zeros_like(noise), sampler, self._sigmas, callback=callback, seed=job.seed)
-        if not result.isfinite().all():
-            raise FloatingPointError(
-                f"FramePack gave non-finite values at {job.model.model.get_dtype_inference()} precision. Use bf16 or "
-                "fp32: set weight_dtype to default, and start ComfyUI without --fp16-unet, --force-fp16 or --fast."
-            )
-        return result
+def _keep(key: str, finished: store.Finished, record: VideoRecord) -> None:
+    try:
+        store.write(key, finished)
+    except OSError as error:
+        record.note(f"Sections could not be stored for resuming ({error.strerror}). Check {store.folder()}.")
 
-    def _cached(
-        self, executor: Executor, noise: Tensor, latent: Tensor, sampler: Any, sigmas: Tensor, *args: Any, **kwargs: Any
-    ) -> Tensor:
-        """The OUTER_SAMPLE wrapper."""
-        settings, record, firsts = self._settings, self._record, [first for _, first in self._firsts]
-        run = start_run(
-            executor.class_obj, record, self._on_step, sampler, sigmas, [noise.shape],
-            lambda path: ARCache(settings, path, record, firsts, noisy_tokens(*noise.shape[3:])),
-        )  # fmt: skip
-        run.engine.section = len(record.steps) // self._job.steps
-        if self._new_prompt and settings.first_section == "computed":
-            run.engine.forced = Reason.FIRST_SECTION
-        return run.sample(executor, noise, latent, sampler, sigmas, *args, **kwargs)
 
-    def _rescale(self, guidance: dict[str, Any]) -> Tensor:
-        x = guidance["input"]
-        move = x - guidance["denoised"]  # the guided velocity, times sigma
-        return x - torch.lerp(move, move * (x - guidance["cond_denoised"]).std() / move.std(), self._job.cfg_rescale)
+def _cut_short(record: VideoRecord, done: int, forward: bool) -> None:
+    kept = "" if forward else " This is the video's end, without the start picture."
+    record.note(f"Stopped on request after {done} of {record.sections} sections.{kept} Run again for the whole video.")
+    record.sections = done
+    record.playback = [row for row in record.playback if row[0] < done]

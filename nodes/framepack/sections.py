@@ -14,6 +14,7 @@ WINDOW = 9  # latent frames in a section
 FRAMES_PER_LATENT = 4
 HISTORY = 19  # latent frames that a section sees beside the start picture
 COMPRESSION = (4, 2, 1, 1)  # of the token groups, in their order: far, near, clean, noisy
+SECTION_SECONDS = WINDOW * FRAMES_PER_LATENT / FPS
 MAX_SECONDS = 120
 
 
@@ -30,7 +31,7 @@ def section_count(seconds: float) -> int:
             f"seconds is {seconds:g}, and must be above 0 and at most {MAX_SECONDS}. "
             "For a longer video, continue this one through previous_video."
         )
-    return max(1, round(seconds * FPS / (WINDOW * FRAMES_PER_LATENT)))
+    return max(1, math.floor(round(seconds / SECTION_SECONDS, 6) + 0.5))  # halves go up
 
 
 def noisy_tokens(height: int, width: int) -> int:

@@ -81,6 +81,8 @@ def video(network, inputs, mode, sections, steps, seed, cfg=1.0, rescale=0.0, pr
         return torch.cat([start, history[:, :, :-19]], 2) / SCALE
     opening = inputs["previous_video"]["samples"] * SCALE if "previous_video" in inputs else start
     history = torch.cat([history, opening], 2)
+    for _ in range(1, opening.shape[2], 9):  # the draws that made the opening
+        torch.randn(1, 16, 9, height, width, generator=generator)
     for index in range(sections):
         history = torch.cat([history, section(index, forward_layout(start, history))], 2)
     return history[:, :, 19:] / SCALE

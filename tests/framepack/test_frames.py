@@ -1,10 +1,12 @@
 import pytest
 import torch
+from comfy.ldm.wan.vae import WanVAE
 from inprocess import run_node
 from miniatures.encoders import VAE
 from oricache.nodes.framepack.buckets import bucket_for
 
 DECODE = "oricache.nodes.framepack_decode.ARCacheFramePackDecode"
+ENCODE = "oricache.nodes.framepack_encode_video.ARCacheFramePackEncodeVideo"
 FIT = "oricache.nodes.framepack_fit_image.ARCacheFramePackFitImage"
 
 
@@ -75,3 +77,43 @@ def test_fitting_covers_then_crops_the_centre():
     assert fitted.shape == (1, 96, 240, 3)
     assert fitted.min() > 0.99
     assert run_node(FIT, torch.rand(1, 90, 30, 3), match=fitted).shape == fitted.shape
+
+
+def test_the_wan_vae_is_refused():
+    vae = VAE("Wan21")
+    with torch.device("meta"):
+        vae.first_stage_model = WanVAE(dim=8, z_dim=16)
+    with pytest.raises(ValueError, match="not the HunyuanVideo VAE"):
+        run_node(DECODE, {"samples": torch.zeros(1, 16, 10, 4, 4)}, vae)
+    with pytest.raises(ValueError, match="not the HunyuanVideo VAE"):
+        run_node(ENCODE, torch.zeros(5, 64, 64, 3), vae, 30.0)
+
+
+def test_a_cut_out_gets_its_background():
+    picture, mask = torch.zeros(1, 64, 64, 3), torch.zeros(1, 64, 64)
+    picture[:, :, :32, 0] = picture[:, :, 32:, 1] = mask[:, :, 32:] = 1
+    with_alpha = torch.cat([picture, 1 - mask[..., None]], -1)
+    for fitted in (run_node(FIT, picture, 64, None, mask, "#0000ff"), run_node(FIT, with_alpha, 64, background="blue")):
+        assert fitted[..., 1].max() == 0
+        assert fitted[0, 0, [0, -1]].tolist() == [[1, 0, 0], [0, 0, 1]]
+    opaque = torch.rand(1, 90, 70, 3)  # Load Image gives such a picture a blank mask of another size
+    assert run_node(FIT, opaque, 64, mask=torch.zeros(1, 64, 64)).equal(run_node(FIT, opaque, 64))
+    with pytest.raises(ValueError, match="such as white"):
+        run_node(FIT, picture, background="sky")
+
+
+@pytest.mark.parametrize(
+    ("count", "fps", "made"), [(48, 24.0, 61), (37, 30.0, 37), (38, 30.0, 41), (60, 60.0, 33), (1, 8.0, 5)]
+)
+def test_a_clip_keeps_its_speed_and_its_end(count, fps, made):
+    class Watching(VAE):
+        def encode(self, frames):
+            self.seen = (255 * frames[:, 0, 0, 0]).round().tolist()
+            return super().encode(frames)
+
+    vae, clip = Watching("HunyuanVideo"), (torch.arange(count) + 0.25).div(255).view(-1, 1, 1, 1).expand(-1, 16, 16, 3)
+    with torch.inference_mode():
+        latent = run_node(ENCODE, clip, vae, fps, 64)["samples"]
+    assert len(vae.seen) == made == 4 * latent.shape[2] - 3
+    assert vae.seen == sorted(vae.seen) and (vae.seen[0], vae.seen[-1]) == (0, count - 1)
+    assert fps > 30 or len(set(vae.seen)) == count

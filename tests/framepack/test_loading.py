@@ -157,3 +157,91 @@ def test_a_lora_equals_its_merged_checkpoint(theirs, ours, tmp_path, style):
     expected = short_video(video_kit.load(tmp_path / "merged.safetensors"))
     with_lora, _ = comfy.sd.load_lora_for_models(ours, None, lora, 1.0, 0.0)
     assert relative_error(short_video(with_lora), expected) < relative_error(short_video(ours), expected) / 50
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda path: path,
+        lambda path: f"diffusion_model.{path}",
+        lambda path: f"base_model.model.{path}",
+        lambda path: "diffusion_model." + path.replace("_", "."),
+        lambda path: "transformer." + path.replace("_", ".").replace("attn.", "attn_"),
+    ],
+)
+def test_every_layer_of_a_lora_loads_however_it_is_spelled(theirs, ours, spell):
+    def changes(spell):
+        torch.manual_seed(0)
+        lora = {}
+        for name, weight in theirs.state_dict().items():
+            if weight.ndim == 2:
+                lora[f"{spell(name[:-7])}.lora_A.weight"] = torch.randn(1, weight.shape[1])
+                lora[f"{spell(name[:-7])}.lora_B.weight"] = torch.randn(len(weight), 1)
+        patches = comfy.sd.load_lora_for_models(ours, None, lora, 1.0, 0.0)[0].patches
+        assert sum(map(len, patches.values())) == len(lora) // 2
+        return {(key, one[3], float(one[1].weights[0].sum())) for key in patches for one in patches[key]}
+
+    assert changes(spell) == changes(lambda path: f"transformer.{path}")
+
+
+@pytest.mark.parametrize(
+    ("layer", "down", "strength", "message"),
+    [
+        ("blocks.0.self_attn.q", torch.ones(1, 64), 1.0, "None of this LoRA's layers"),
+        (f"{DOUBLE}attn.to_q", torch.ones(1, 48), 1.0, "for another model"),
+        (f"{DOUBLE}attn.to_q", torch.full((1, 64), torch.nan), 1.0, "LoRA is damaged"),
+        (f"{DOUBLE}attn.to_q", torch.ones(1, 64), torch.nan, "strength"),
+    ],
+)
+def test_a_bad_lora_is_refused_before_any_work(ours, records, layer, down, strength, message):
+    lora = {f"{layer}.lora_A.weight": down, f"{layer}.lora_B.weight": torch.ones(64, 1)}
+    with pytest.raises(ValueError, match=message):
+        short_video(comfy.sd.load_lora_for_models(ours, None, lora, strength, 0.0)[0])
+    assert not records
+
+
+MATRIX = f"{DOUBLE}attn.to_q.weight"
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        (MATRIX, lambda weight: (100 * weight).to(torch.int8), "I8 weights, with no scales"),
+        (MATRIX, lambda weight: weight.to(torch.uint8), "U8 weights"),
+        (MATRIX, torch.zeros_like, "to_q.weight is all zeros"),
+        (MATRIX, lambda weight: weight.fill_diagonal_(-torch.inf).half(), "to_q.weight holds NaN or infinity"),
+        (MATRIX, lambda weight: weight.fill_diagonal_(torch.nan).to(torch.float8_e4m3fn), "holds NaN"),
+        ("proj_out.bias", lambda weight: weight * torch.nan, "proj_out.bias holds NaN"),
+        (MATRIX, torch.sum, r"has shape \(\)"),
+        ("image_projection.up.weight", torch.sum, r"has shape \(\)"),
+    ],
+)
+def test_unusable_weights_are_refused(theirs, tmp_path, name, change, message):
+    weights = theirs.state_dict()
+    save_file(weights | {name: change(weights[name].clone())}, tmp_path / "bad.safetensors")
+    with pytest.raises(ValueError, match=message):
+        video_kit.load(tmp_path / "bad.safetensors")
+
+
+@pytest.mark.parametrize("missing", [1000, 500_000])
+def test_an_unfinished_download_of_full_length_is_refused(checkpoint_file, tmp_path, missing):
+    (tmp_path / "cut.safetensors").write_bytes(checkpoint_file.read_bytes()[:-missing] + bytes(missing))
+    with pytest.raises(ValueError, match="download did not finish"):
+        video_kit.load(tmp_path / "cut.safetensors")
+
+
+@pytest.mark.parametrize("prefix", ["model.diffusion_model.", "transformer."])
+def test_prefixed_keys_load(theirs, checkpoint_file, tmp_path, prefix):
+    save_file({prefix + name: weight for name, weight in theirs.state_dict().items()}, tmp_path / "a.safetensors")
+    assert short_video(video_kit.load(tmp_path / "a.safetensors")).equal(short_video(video_kit.load(checkpoint_file)))
+
+
+@pytest.mark.parametrize(
+    ("name", "suits"), [("FramePack_F1_I2V_HY_20250503", "forward (F1)"), ("FramePackI2V_HY_bf16", "inverted")]
+)
+def test_a_mode_that_does_not_suit_the_files_name_gets_a_note(checkpoint_file, tmp_path, records, name, suits):
+    (tmp_path / f"{name}.safetensors").write_bytes(checkpoint_file.read_bytes())
+    model = video_kit.load(tmp_path / f"{name}.safetensors")
+    for mode in ("forward (F1)", "inverted"):
+        short_video(model, mode=mode, steps=1)
+        assert (f"needs mode {suits}" in records[-1].summary()) == (mode != suits)

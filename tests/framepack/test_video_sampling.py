@@ -1,8 +1,11 @@
+from types import SimpleNamespace
+
 import comfy.model_management
 import comfy.utils
 import framepack_oracle as oracle
 import pytest
 import torch
+from comfy_extras.nodes_model_advanced import ModelSamplingSD3
 from inprocess import run_node
 from miniatures import kit, untrained, video_kit, words
 from oricache.nodes.framepack.sections import section_count
@@ -73,7 +76,9 @@ def test_padding_in_the_prompt_is_cropped(ours):
     assert plain.equal(cropped)
 
 
-@pytest.mark.parametrize(("seconds", "sections"), [(0.1, 1), (1.8, 2), (3.0, 2), (5, 4), (120, 100)])
+@pytest.mark.parametrize(
+    ("seconds", "sections"), [(0.1, 1), (1.8, 2), (3.0, 3), (4.2, 4), (5.4, 5), (5, 4), (120, 100)]
+)
 def test_length_rounds_to_sections(seconds, sections):
     assert section_count(seconds) == sections
 
@@ -113,6 +118,12 @@ def latent(*shape):
         ({"end_latent": latent(1, 16, 1, 8, 10), "mode": INVERTED}, "80×64 but start_latent is 64×64"),
         ({"previous_video": latent(1, 16, 10, 8, 8), "mode": INVERTED}, "Only F1"),
         ({"seconds": 120.1}, "at most 120"),
+        ({"guidance": torch.nan}, "guidance is nan"),
+        ({"cfg": torch.nan}, "cfg is nan"),
+        ({"cfg_rescale": torch.inf}, "cfg_rescale is inf"),
+        ({"positive": [[torch.full((1, 4, 32), torch.nan), {"pooled_output": torch.zeros(1, 32)}]]}, "positive holds"),
+        ({"image_embeds": SimpleNamespace(last_hidden_state=torch.full((1, 4, 12), torch.nan))}, "image_embeds holds"),
+        ({"positive": timed_prompt(words.conditioning("red"), "blue", 3)}, r"section 3 \(2.4 s\).*Raise seconds"),
         ({"cfg": 2.0}, "needs a negative"),
     ],
 )
@@ -129,9 +140,36 @@ def test_models_and_samplers_that_do_not_belong_together(ours):
         kit.sample(ours, latent=torch.zeros(1, 16, 9, 8, 8))
 
 
-def test_non_finite_output_stops_and_names_precision(ours, method, records):
-    broken = ours.clone()
+def test_non_finite_output_stops_and_names_its_likely_cause(checkpoint_file, method, records):
+    dtype, cause = {"tuned": (torch.float32, "patches"), "paper": (torch.float16, "precision")}[method]
+    broken = video_kit.load(checkpoint_file)
+    broken.set_model_compute_dtype(dtype)
     broken.set_model_unet_function_wrapper(lambda _, call: call["input"] * torch.inf)
-    with pytest.raises(FloatingPointError, match="precision"):
+    with pytest.raises(FloatingPointError, match=cause):
         video_kit.sample(broken, 3, size=4, steps=8, method=method)
     assert len(records[0].steps) <= 8
+
+
+@pytest.mark.parametrize("delta", [0, 0.3])
+@pytest.mark.parametrize(
+    ("name", "patch"),
+    [
+        ("EasyCache", lambda model: run_node("comfy_extras.nodes_easycache.EasyCacheNode", model, 3, 0, 1, False)),
+        ("LazyCache", lambda model: run_node("comfy_extras.nodes_easycache.LazyCacheNode", model, 3, 0, 1, False)),
+        ("ModelSampling", lambda model: ModelSamplingSD3().patch(model, 5.0, multiplier=1.0)[0]),
+    ],
+)
+def test_a_stock_patch_that_the_sampler_replaces_is_off_and_named(ours, records, name, patch, delta):
+    plain, patched = (video_kit.sample(model, 1, size=2, steps=6, delta=delta) for model in (ours, patch(ours)))
+    assert patched.equal(plain)
+    assert [name in note for note in records[1].notes] == [True]
+
+
+def test_a_rounded_length_and_a_clip_of_unknown_origin_get_notes(ours, records):
+    video_kit.sample(ours, size=2, steps=1, seconds=1.8, previous_video=latent(1, 16, 12, 2, 2))
+    assert "1.8 seconds was rounded to 2.4" in records[0].summary() and "Encode Video" in records[0].summary()
+
+
+def test_the_network_needs_no_avg_pool3d(ours, monkeypatch):
+    monkeypatch.delattr(torch.nn.functional, "avg_pool3d")
+    assert video_kit.sample(ours, 1, size=2, steps=1).isfinite().all()

@@ -1,11 +1,14 @@
 """Stand-ins for the VAEs, the text encoder and SigLIP, which stock nodes can use."""
 
+import functools
+
 import comfy.latent_formats
 import comfy.model_patcher
 import comfy.sd
 import torch
 import torch.nn.functional as F
 from comfy.clip_vision import Output
+from comfy.text_encoders.hunyuan_video import HunyuanVideoTokenizer
 
 from . import codec, words
 
@@ -73,11 +76,20 @@ class H3AudioDecoder:
         return F.interpolate(latent.cpu().permute(0, 2, 3, 1).flatten(2), scale_factor=25, mode="linear").mT
 
 
+hunyuan_tokenizer = functools.cache(HunyuanVideoTokenizer)
+
+
 class TextEncoder:
+    @property
+    def tokenizer(self):
+        return hunyuan_tokenizer()
+
     def tokenize(self, text, images=()):
         return text
 
     def encode_from_tokens_scheduled(self, text):
+        if isinstance(text, dict):  # from ARCache FramePack Text Encode
+            text = self.tokenizer.clip_l.tokenizer.decode([token for token, _ in text["l"][0]])
         return words.conditioning(text)
 
 

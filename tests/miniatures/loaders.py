@@ -1,8 +1,19 @@
 """Loader nodes for what the stock loaders cannot read at miniature size."""
 
-from comfy_api.latest import ComfyExtension, io
+from fractions import Fraction
 
-from . import encoders, untrained
+import torch
+from comfy_api.latest import ComfyExtension, InputImpl, Types, io
+
+from . import drawing, encoders, untrained
+
+
+def _clip():
+    """1.2 seconds at 24 frames a second, which FramePack takes as 37 frames."""
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        frames = drawing.clips(drawing.random_words(1), 29, 64)[0]
+    return InputImpl.VideoFromComponents(Types.VideoComponents(frames.movedim(1, -1), Fraction(24)))
 
 
 def _loader(name, output, load, choices=None):
@@ -27,5 +38,6 @@ class Miniatures(ComfyExtension):
             _loader("MiniatureH3AudioDecoder", io.Vae, encoders.H3AudioDecoder),
             _loader("MiniatureTextEncoder", io.Clip, encoders.TextEncoder),
             _loader("MiniatureImageEncoder", io.ClipVision, encoders.ImageEncoder),
+            _loader("MiniatureClip", io.Video, _clip),
             _loader("MiniatureUntrainedModel", io.Model, untrained.build, list(untrained.SPECS)),
         ]

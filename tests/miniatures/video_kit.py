@@ -35,6 +35,7 @@ def scene(seed, size=8):
 
 def sample(model, sections=2, seed=0, size=8, **inputs):
     usual = {"mode": "forward (F1)", "seconds": sections * SECTION_SECONDS, "steps": 25, "guidance": 10.0}
+    usual["resume"] = False  # neither served from a user's section store, nor written to it
     inputs = usual | scene(seed, size) | inputs
     with torch.inference_mode():
         node = "oricache.nodes.framepack_sampler.ARCacheFramePackSampler"

@@ -8,9 +8,11 @@ from environment import MINIATURES, ROOT
 
 SHIPPED = sorted((ROOT / "workflows").glob("*.json"))
 FROZEN = sorted(path for path in (ROOT / "tests" / "data" / "frozen").glob("*.json") if ".api" not in path.name)
+RESUME_WIDGET = 17
 
 # A workflow's miniature, as a trained file or an untrained kind, and its latent format. The others run on FLUX.
 _MINIATURES = {
+    "ARCache FramePack continue": ("framepack.safetensors", "HunyuanVideo"),
     "ARCache FramePack F1": ("framepack.safetensors", "HunyuanVideo"),
     "ARCache FramePack inverted": ("framepack.safetensors", "HunyuanVideo"),
     "OriCache MiniMax H3": ("MiniMax H3", None),
@@ -22,7 +24,11 @@ _MINIATURES = {
 
 
 def demo_workflow(name="pictures"):
-    return workflow_files.read(MINIATURES / "workflows" / f"{name}.json")
+    workflow = workflow_files.read(MINIATURES / "workflows" / f"{name}.json")
+    for node in workflow["nodes"]:
+        if node["type"] == "ARCacheFramePackSampler":
+            node["widgets_values"][RESUME_WIDGET:] = [False]  # so that each test really samples
+    return workflow
 
 
 def skip_if_too_new(path, schemas):
@@ -57,9 +63,10 @@ def with_miniatures(prompt, name):
         "VAELoader": [vae],
         "CLIPVisionLoader": [("MiniatureImageEncoder", {})],
         "ARCacheFramePackLoader": [("ARCacheFramePackLoader", {"model_name": source, "weight_dtype": "default"})],
-        "LoadImage": [("LoadImage", {"image": "start.png"})],
+        "LoadVideo": [("MiniatureClip", {})],
     }
     sizes = {"width": 64, "height": 64, "length": 9, "resolution": 64, "seconds": 2.4}
+    sizes |= {"from_seconds": 1.2, "resume": False} | ({"seconds": 1.2} if ids_of(prompt, "LoadVideo") else {})
     swapped = {}
     for key, node in prompt.items():
         stand_ins = loaders.get(node["class_type"], ())
@@ -74,6 +81,8 @@ def with_miniatures(prompt, name):
             for field, value in inputs.items():
                 if isinstance(value, list) and "{}.{}".format(*value) in swapped:
                     inputs[field] = ["{}.{}".format(*value), 0]
+            if node["class_type"] == "LoadImage":
+                inputs = {"image": "start.png"}
             swapped[key] = node | {"inputs": inputs}
     return swapped
 

@@ -75,7 +75,7 @@ def test_examples_are_listed_with_thumbnails_and_frozen(server):
 
 
 def test_every_node_has_tooltips_aliases_and_a_help_page(schemas):
-    assert len(ours(schemas)) == 9
+    assert len(ours(schemas)) == 11
     for name, schema in ours(schemas).items():
         inputs = schema["input"]["required"] | schema["input"].get("optional", {})
         assert all(options["tooltip"] for _, options in inputs.values())

@@ -1,0 +1,86 @@
+/** FramePack's part of the editor: the length, the player and "stop and keep" on the sampler, and two nodes' captions. */
+import { api } from "../../scripts/api.js";
+import { app } from "../../scripts/app.js";
+import { element } from "./element.js";
+import { LATENTS_PER_SECOND, Player } from "./framepack_player.js";
+
+const ROUTE = "/oricache/framepack";
+const CAPTIONED = ["ARCacheFramePackSectionPrompt", "ARCacheFramePackEncodeVideo"];
+const videos = new Map(); // each sampler's latest, by workflow and execution id
+const panels = new WeakMap(); // by node
+
+function take(video) {
+  const key = `${video.workflow} ${video.node}`;
+  const known = videos.get(key)?.run === video.run ? videos.get(key).clips : [];
+  const fresh = video.clips.filter((clip) => !known.some(({ place }) => place === clip.place));
+  videos.set(key, { ...video, clips: [...known, ...fresh].sort((a, b) => a.place - b.place) });
+}
+
+async function fetchVideos() {
+  const answer = await api.fetchApi(ROUTE);
+  if (answer.ok) (await answer.json()).forEach(take);
+}
+
+/** A node in a subgraph may have run once for each instance, under ids such as "12:5". */
+function videoOf(node) {
+  const own = [...videos.values()].filter((video) => {
+    let found;
+    for (const id of video.node.split(":")) found = (found ? found.subgraph : app.rootGraph)?.getNodeById(id) ?? {};
+    return video.workflow === app.rootGraph.id && found === node;
+  });
+  return own.find(({ status }) => status === "running" || status === "stopping") ?? own.at(-1);
+}
+
+function addPanel(node, root, height, draw) {
+  root.style.minHeight = `${height}px`; // the Vue renderer sizes by content
+  const options = { getMinHeight: () => height + 20, getMaxHeight: () => height + 20, hideOnZoom: false, hideInPanel: true };
+  node.addDOMWidget("framepack_panel", "framepack", root, { ...options, serialize: false }).serialize = false;
+  panels.set(node, { root, draw });
+}
+
+function addCaption(node) {
+  const root = element("div", "framepack-panel");
+  const onExecuted = node.onExecuted;
+  node.onExecuted = function (output) {
+    root.textContent = `Last run: ${output.text?.[0] ?? ""}`;
+    return onExecuted?.call(this, output);
+  };
+  addPanel(node, root, 16, () => {});
+}
+
+function draw() {
+  for (const node of app.canvas?.graph?.nodes ?? []) {
+    const panel = panels.get(node);
+    if (panel && !panel.root.isConnected) {
+      // After an undo, the Vue renderer keeps the panel of the node that had this id before.
+      document.querySelector(`[data-node-id="${CSS.escape(node.id)}"] .framepack-panel`)?.replaceWith(panel.root);
+    }
+    panel?.draw();
+  }
+}
+
+app.registerExtension({
+  name: "oricache.framepack",
+  init() {
+    const href = new URL("framepack.css", import.meta.url);
+    document.head.append(Object.assign(document.createElement("link"), { rel: "stylesheet", href }));
+  },
+  setup() {
+    api.addEventListener("oricache.framepack", ({ detail }) => take(detail));
+    api.addEventListener("reconnected", () => {
+      videos.clear(); // the server may be another by now
+      fetchVideos();
+    });
+    fetchVideos();
+    setInterval(draw, 1000 / LATENTS_PER_SECOND);
+  },
+  nodeCreated(node) {
+    if (CAPTIONED.includes(node.comfyClass)) addCaption(node);
+    if (node.comfyClass !== "ARCacheFramePackSampler") return;
+    const player = new Player((video) => api.fetchApi(`${ROUTE}/${video.run}/stop`, { method: "POST" }));
+    addPanel(node, player.root, 120, () => {
+      const wired = node.inputs.some((input) => input.name === "seconds" && input.link != null);
+      player.draw(videoOf(node), wired ? null : node.widgets.find(({ name }) => name === "seconds").value);
+    });
+  },
+});

@@ -17,6 +17,8 @@ _LATENTS = {"start_latent": "start", "end_latent": "end", "previous_video": "pre
 class ARCacheFramePackSampler(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
+        seed = seed_input()
+        seed.control_after_generate = io.ControlAfterGenerate.fixed  # a job that lost its seed could not be resumed
         return io.Schema(
             node_id="ARCacheFramePackSampler",
             display_name="ARCache FramePack Sampler",
@@ -48,7 +50,7 @@ class ARCacheFramePackSampler(io.ComfyNode):
                     step=0.1,
                     tooltip="The length to generate, rounded to sections of 1.2 seconds.",
                 ),
-                seed_input(),
+                seed,
                 io.Int.Input("steps", default=25, min=1, max=200, tooltip="Sampling steps in each section."),
                 io.Float.Input(
                     "guidance",

@@ -29,7 +29,6 @@ WEIGHT_DTYPES = {
 }
 _STORED_DTYPES = {"F8_E4M3": torch.float8_e4m3fn, "F8_E5M2": torch.float8_e5m2, "BF16": torch.bfloat16}
 _FLOATS = {*_STORED_DTYPES, "F16", "F32", "F64"}
-_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _SIZES = {
     "image_size": ("image_projection.up.weight", 1),
     "hidden_size": ("clean_x_embedder.proj.weight", 0),
@@ -85,9 +84,10 @@ def match(shapes: Shapes, config: dict[str, int]) -> tuple[dict[str, Place], Sha
 def _sound(tensor: Stored) -> torch.Tensor:
     """Reads it, and refuses damage. Magnitudes are compared as bits, since fp8 has no arithmetic."""
     weight = tensor.read()
-    bits = _BITS[weight.itemsize]
-    peak = (weight.view(bits) & torch.iinfo(bits).max).max()
-    if peak > torch.tensor(torch.finfo(weight.dtype).max, dtype=torch.float64).to(weight.dtype).view(bits):
+    largest = torch.tensor(torch.finfo(weight.dtype).max, dtype=weight.dtype)
+    signed, unsigned = (raw_bytes(weight).view(f"{kind}{weight.itemsize}") for kind in "iu")
+    peak = max(int(signed.max()), int(unsigned.max()) % 2 ** (8 * weight.itemsize - 1))  # of either sign
+    if peak > raw_bytes(largest).view(signed.dtype)[0]:
         damage = "holds NaN or infinity"
     elif peak == 0 and weight.ndim > 1:
         damage = "is all zeros"

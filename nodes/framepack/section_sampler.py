@@ -67,6 +67,7 @@ class SectionSampler:
         self._job, self._settings, self._record, self._on_step = job, settings, record, on_step
         self._sigmas = torch.tensor(noise_levels(job.steps, job.shift or shift_for(noisy_tokens(*job.start.shape[3:]))))
         self._model = with_wrapper(model, self._cached)
+        self._model.parent = job.model  # it takes over the loaded weights; `model` is collected along with this clone
         if job.cfg_rescale and job.cfg != 1:
             self._model.set_model_sampler_post_cfg_function(self._rescale)
         self._preview = latent_preview.prepare_callback(model, record.expected)

@@ -207,7 +207,7 @@ MATRIX = f"{DOUBLE}attn.to_q.weight"
     ("name", "change", "message"),
     [
         (MATRIX, lambda weight: (100 * weight).to(torch.int8), "I8 weights, with no scales"),
-        (MATRIX, lambda weight: weight.to(torch.uint8), "U8 weights"),
+        (MATRIX, lambda weight: torch.ones_like(weight, dtype=torch.uint8), "U8 weights"),
         (MATRIX, torch.zeros_like, "to_q.weight is all zeros"),
         (MATRIX, lambda weight: weight.fill_diagonal_(-torch.inf).half(), "to_q.weight holds NaN or infinity"),
         (MATRIX, lambda weight: weight.fill_diagonal_(torch.nan).to(torch.float8_e4m3fn), "holds NaN"),

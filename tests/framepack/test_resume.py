@@ -1,4 +1,5 @@
 import errno
+import gc
 import os
 import shutil
 from types import SimpleNamespace
@@ -181,6 +182,13 @@ def test_stop_and_keep_passes_on_what_exists(ours, records, monkeypatch, mode, k
     assert short.equal(video(ours, 4, mode=mode, resume=False)[:, :, kept])
     assert "after 2 of 4 sections" in records[0].summary()
     assert [index for index, _ in records[0].playback] == ([0, 1] if mode == F1 else [1, 0])
+
+
+def test_comfyui_keeps_track_of_the_loaded_model(ours):
+    video(with_lora(ours))
+    video(ours)
+    gc.collect()
+    assert ours in comfy.model_management.loaded_models()
 
 
 def test_continuing_at_the_same_seed_equals_one_long_run(ours):

@@ -5,6 +5,9 @@ import comfy.utils
 import framepack_oracle as oracle
 import pytest
 import torch
+from comfy_execution.graph import DynamicPrompt
+from comfy_execution.progress import get_progress_state
+from comfy_execution.utils import CurrentNodeContext
 from comfy_extras.nodes_model_advanced import ModelSamplingSD3
 from inprocess import run_node
 from miniatures import kit, untrained, video_kit, words
@@ -168,6 +171,19 @@ def test_a_stock_patch_that_the_sampler_replaces_is_off_and_named(ours, records,
 def test_a_rounded_length_and_a_clip_of_unknown_origin_get_notes(ours, records):
     video_kit.sample(ours, size=2, steps=1, seconds=1.8, previous_video=latent(1, 16, 12, 2, 2))
     assert "1.8 seconds was rounded to 2.4" in records[0].summary() and "Encode Video" in records[0].summary()
+
+
+@pytest.mark.parametrize("name", ["wan_2.1_vae", "qwen_image_vae", "hunyuan_video_vae_bf16"])
+def test_a_start_picture_from_the_wan_vae_gets_a_note(ours, records, monkeypatch, name):
+    graph = {
+        "1": {"class_type": "VAELoader", "inputs": {"vae_name": f"{name}.safetensors"}},
+        "2": {"class_type": "VAEEncode", "inputs": {"vae": ["1", 0]}},
+        "3": {"class_type": "ARCacheFramePackSampler", "inputs": {"start_latent": ["2", 0]}},
+    }
+    monkeypatch.setattr(get_progress_state(), "dynprompt", DynamicPrompt(graph))
+    with CurrentNodeContext("a prompt", "3"):
+        video_kit.sample(ours, 1, size=2, steps=1)
+    assert ("not the HunyuanVideo VAE" in records[0].summary()) == ("hunyuan" not in name)
 
 
 def test_the_network_needs_no_avg_pool3d(ours, monkeypatch):

@@ -1,0 +1,115 @@
+"""A long FramePack job in the real server and editor: the player, stop and keep, and resuming."""
+
+import av
+import numpy as np
+import pytest
+import workflow_files
+from environment import ROOT
+from playwright.sync_api import expect
+from served_kit import demo_workflow, ids_of, inputs_of, reported_runs, with_miniatures
+
+pytestmark = pytest.mark.xdist_group("server")
+expect.set_options(timeout=30_000)
+
+SAMPLER = "ARCacheFramePackSampler"
+# In the page, as a miniature would finish before a click from outside arrived.
+PRESS_WHEN = """const timer = setInterval(() => {
+    const stop = document.querySelector('.framepack-stop:enabled');
+    if (!stop?.parentNode.textContent.match(it)) return;
+    stop.click();
+    clearInterval(timer);
+}, 20)"""
+
+
+def saved_video(server, prompt, outputs):
+    return server.path_of(outputs[ids_of(prompt, "SaveVideo")[0]]["images"][0])
+
+
+def frames_saved(server, prompt, outputs):
+    with av.open(str(saved_video(server, prompt, outputs))) as container:
+        return sum(1 for _ in container.decode(video=0))
+
+
+def report(prompt, outputs):
+    (run,) = reported_runs(outputs, ids_of(prompt, "OriCacheReport")[0])
+    return run
+
+
+@pytest.mark.newest_only
+@pytest.mark.parametrize("vue", [False, True], ids=["classic", "vue"])
+def test_watch_stop_keep_and_carry_on(editor, server, vue):
+    editor.setting("Comfy.VueNodes.Enabled", vue)
+    editor.load(demo_workflow("video"))
+    editor.look_at(SAMPLER)
+    editor.js("app.canvas.ds.offset[1] -= 240; app.canvas.setDirty(true, true)")
+    panel = editor.page.locator(".framepack-panel:visible")
+    editor.set_widgets(SAMPLER, seconds=3.0)
+    expect(panel).to_contain_text("Makes 3.6 s in 3 sections.")
+    expect(panel.get_by_text("Stop and keep")).to_be_disabled()
+
+    editor.set_widgets(SAMPLER, seconds=24, steps=6, seed=700 + vue, resume=True)
+    saved, prompt = editor.exported()
+    assert next(node for node in saved["nodes"] if node["type"] == SAMPLER)["widgets_values"][-1] is True
+    assert not any("panel" in name for name in inputs_of(prompt, SAMPLER))
+
+    def stopped_after(shown):
+        """Queues the unchanged graph, and stops it once the panel matches this pattern."""
+        editor.js(PRESS_WHEN, shown)
+        with editor.page.expect_response(lambda response: response.url.endswith("/api/prompt")) as queued:
+            editor.js("await app.queuePrompt(0)")
+        outputs = server.wait(queued.value.json()["prompt_id"])["outputs"]
+        run = report(prompt, outputs)
+        assert frames_saved(server, prompt, outputs) == 36 * run["sections"] + 1 < 721
+        expect(panel).to_contain_text(f"{run['sections']} of 20 sections done")
+        expect(panel).to_contain_text("Stopped and kept.")
+        return run
+
+    first = stopped_after("[1-9] of 20 sections done")
+    assert first["restored"] == []
+    if not vue:  # ComfyUI must not serve the shortened video from its cache
+        second = stopped_after(f"{first['sections']} restored")
+        assert second["restored"] == list(range(first["sections"]))
+        assert second["evaluations"] == 6 * (second["sections"] - first["sections"])
+
+    screen = panel.locator("canvas").element_handle()
+    before = screen.evaluate("screen => screen.toDataURL()")
+    editor.page.wait_for_function("([screen, before]) => screen.toDataURL() !== before", arg=[screen, before])
+    panel.get_by_text("Pause").click()
+    expect(panel.get_by_text("Play")).to_be_visible()
+    editor.page.screenshot(path=ROOT / "output" / "screenshots" / f"framepack-{'vue' if vue else 'classic'}.png")
+    editor.setting("Comfy.VueNodes.Enabled", False)
+
+
+def test_a_new_sampler_keeps_its_seed(schemas):
+    assert schemas[SAMPLER]["input"]["required"]["seed"][1]["control_after_generate"] == "fixed"
+
+
+def test_stopping_a_video_that_is_not_running_is_refused(server):
+    with pytest.raises(RuntimeError, match="not being generated"):
+        server.call("/oricache/framepack/none/stop", {})
+
+
+def write_clip(path):
+    """Two seconds with sound, at 24 frames a second."""
+    with av.open(str(path), "w") as container:
+        video, audio = container.add_stream("h264", 24, width=64, height=64), container.add_stream("aac", 48000)
+        for shade in range(48):
+            container.mux(video.encode(av.VideoFrame.from_ndarray(np.full((64, 64, 3), 5 * shade, np.uint8))))
+        tone = av.AudioFrame.from_ndarray(np.sin(np.arange(96000, dtype=np.float32) / 20)[None], "fltp", "mono")
+        tone.rate = 48000
+        container.mux([*audio.encode(tone), *audio.encode(), *video.encode()])
+
+
+def test_a_clip_is_continued_and_what_became_of_it_is_said(server, schemas):
+    path = ROOT / "workflows" / "ARCache FramePack continue.json"
+    prompt = with_miniatures(workflow_files.to_prompt(workflow_files.read(path), schemas), path.stem)
+    write_clip(server.base / "input" / "clip.mp4")
+    prompt[ids_of(prompt, "MiniatureClip")[0]] = {"class_type": "LoadVideo", "inputs": {"file": "clip.mp4"}}
+    inputs_of(prompt, SAMPLER).update(steps=2)
+    outputs = server.run(prompt)
+    (said,) = outputs[ids_of(prompt, "ARCacheFramePackEncodeVideo")[0]]["text"]
+    assert said.startswith("48 frames at 24 fps became 61 at 30 fps")
+    assert frames_saved(server, prompt, outputs) == 61 + 36
+    with av.open(str(saved_video(server, prompt, outputs))) as container:
+        assert sum(frame.samples / frame.rate for frame in container.decode(audio=0)) == pytest.approx(2, abs=0.1)
+    assert report(prompt, outputs)["notes"] == []

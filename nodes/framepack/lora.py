@@ -25,7 +25,9 @@ class _Names(dict[str, Any]):
     def __init__(self, stock: dict[str, Any], model: FramePack) -> None:
         super().__init__(stock)
         self.shapes = {key: weight.shape for key, weight in model.state_dict().items()}
-        self.layers = {_plain(name): to for name, to in stock.items() if isinstance(to, str) and to.endswith(".weight")}
+        self.layers: dict[str, Any] = {
+            _plain(name): to for name, to in stock.items() if isinstance(to, str) and to.endswith(".weight")
+        }
         for name, place in checkpoint_places(model.model_config.unet_config).items():
             to = tuple(place._replace(key=f"diffusion_model.{place.key}"))
             if name.endswith(".weight") and to[0] in self.shapes:

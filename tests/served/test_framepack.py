@@ -4,7 +4,7 @@ import av
 import numpy as np
 import pytest
 import workflow_files
-from environment import ROOT
+from environment import OLDEST, ROOT
 from playwright.sync_api import expect
 from served_kit import demo_workflow, ids_of, inputs_of, reported_runs, with_miniatures
 
@@ -110,6 +110,8 @@ def test_a_clip_is_continued_and_what_became_of_it_is_said(server, schemas):
     (said,) = outputs[ids_of(prompt, "ARCacheFramePackEncodeVideo")[0]]["text"]
     assert said.startswith("48 frames at 24 fps became 61 at 30 fps")
     assert frames_saved(server, prompt, outputs) == 61 + 36
+    assert report(prompt, outputs)["notes"] == []
+    if server.call("/system_stats")["system"]["comfyui_version"] == OLDEST:
+        return  # its Load Video reads only the first moment of a file's sound
     with av.open(str(saved_video(server, prompt, outputs))) as container:
         assert sum(frame.samples / frame.rate for frame in container.decode(audio=0)) == pytest.approx(2, abs=0.1)
-    assert report(prompt, outputs)["notes"] == []

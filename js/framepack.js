@@ -5,7 +5,6 @@ import { element } from "./element.js";
 import { LATENTS_PER_SECOND, Player } from "./framepack_player.js";
 
 const ROUTE = "/oricache/framepack";
-const CAPTIONED = ["ARCacheFramePackSectionPrompt", "ARCacheFramePackEncodeVideo"];
 const videos = new Map(); // each sampler's latest, by workflow and execution id
 const panels = new WeakMap(); // by node
 
@@ -35,6 +34,7 @@ function addPanel(node, root, height, draw) {
   root.style.minHeight = `${height}px`; // the Vue renderer sizes by content
   const options = { getMinHeight: () => height + 20, getMaxHeight: () => height + 20, hideOnZoom: false, hideInPanel: true };
   node.addDOMWidget("framepack_panel", "framepack", root, { ...options, serialize: false }).serialize = false;
+  node.expandToFitContent();
   panels.set(node, { root, draw });
 }
 
@@ -47,6 +47,20 @@ function addCaption(node) {
   };
   addPanel(node, root, 16, () => {});
 }
+
+function addPlayer(node) {
+  const player = new Player((video) => api.fetchApi(`${ROUTE}/${video.run}/stop`, { method: "POST" }));
+  addPanel(node, player.root, 120, () => {
+    const wired = node.inputs.some((input) => input.name === "seconds" && input.link != null);
+    player.draw(videoOf(node), wired ? null : node.widgets.find(({ name }) => name === "seconds")?.value);
+  });
+}
+
+const PANELS = {
+  ARCacheFramePackSampler: addPlayer,
+  ARCacheFramePackSectionPrompt: addCaption,
+  ARCacheFramePackEncodeVideo: addCaption,
+};
 
 function draw() {
   for (const node of app.canvas?.graph?.nodes ?? []) {
@@ -74,13 +88,13 @@ app.registerExtension({
     fetchVideos();
     setInterval(draw, 1000 / LATENTS_PER_SECOND);
   },
-  nodeCreated(node) {
-    if (CAPTIONED.includes(node.comfyClass)) addCaption(node);
-    if (node.comfyClass !== "ARCacheFramePackSampler") return;
-    const player = new Player((video) => api.fetchApi(`${ROUTE}/${video.run}/stop`, { method: "POST" }));
-    addPanel(node, player.root, 120, () => {
-      const wired = node.inputs.some((input) => input.name === "seconds" && input.link != null);
-      player.draw(videoOf(node), wired ? null : node.widgets.find(({ name }) => name === "seconds").value);
-    });
+  // This runs after every extension's nodeCreated, so the player is below the timeline whichever file loads first.
+  beforeRegisterNodeDef({ prototype }, { name }) {
+    if (!Object.hasOwn(PANELS, name)) return;
+    const onNodeCreated = prototype.onNodeCreated;
+    prototype.onNodeCreated = function (...args) {
+      onNodeCreated?.apply(this, args);
+      PANELS[name](this);
+    };
   },
 });

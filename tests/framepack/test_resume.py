@@ -165,6 +165,7 @@ def test_the_store_keeps_to_its_limit_and_drops_the_least_recently_used(ours, re
     video(ours, seed=0)
     monkeypatch.setattr(store, "LIMIT", 2.5 * stored()[0].stat().st_size)
     (store.folder() / "killed.1.partial").write_bytes(stored()[0].read_bytes())
+    os.utime(store.folder() / "killed.1.partial", (0, 0))
     for seed in (0, 1, 0, 2, 0, 1):
         video(ours, seed=seed)
     assert [bool(record.restored) for record in records[1:]] == [True, False, True, False, True, False]

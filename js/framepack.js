@@ -3,6 +3,7 @@ import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 import { element } from "./element.js";
 import { LATENTS_PER_SECOND, Player } from "./framepack_player.js";
+import { isWired, nodeAt, widgetOf } from "./graph.js";
 
 const ROUTE = "/oricache/framepack";
 const videos = new Map(); // each sampler's latest, by workflow and execution id
@@ -22,11 +23,7 @@ async function fetchVideos() {
 
 /** A node in a subgraph may have run once for each instance, under ids such as "12:5". */
 function videoOf(node) {
-  const own = [...videos.values()].filter((video) => {
-    let found;
-    for (const id of video.node.split(":")) found = (found ? found.subgraph : app.rootGraph)?.getNodeById(id) ?? {};
-    return video.workflow === app.rootGraph.id && found === node;
-  });
+  const own = [...videos.values()].filter((video) => video.workflow === app.rootGraph.id && nodeAt(video.node) === node);
   return own.find(({ status }) => status === "running" || status === "stopping") ?? own.at(-1);
 }
 
@@ -51,8 +48,7 @@ function addCaption(node) {
 function addPlayer(node) {
   const player = new Player((video) => api.fetchApi(`${ROUTE}/${video.run}/stop`, { method: "POST" }));
   addPanel(node, player.root, 120, () => {
-    const wired = node.inputs.some((input) => input.name === "seconds" && input.link != null);
-    player.draw(videoOf(node), wired ? null : node.widgets.find(({ name }) => name === "seconds")?.value);
+    player.draw(videoOf(node), isWired(node, "seconds") ? null : widgetOf(node, "seconds")?.value);
   });
 }
 

@@ -17,8 +17,6 @@ _LATENTS = {"start_latent": "start", "end_latent": "end", "previous_video": "pre
 class ARCacheFramePackSampler(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        seed = seed_input()
-        seed.control_after_generate = io.ControlAfterGenerate.fixed  # a job that lost its seed could not be resumed
         return io.Schema(
             node_id="ARCacheFramePackSampler",
             display_name="ARCache FramePack Sampler",
@@ -50,7 +48,7 @@ class ARCacheFramePackSampler(io.ComfyNode):
                     step=0.1,
                     tooltip="The length to generate, rounded to sections of 1.2 seconds.",
                 ),
-                seed,
+                seed_input(io.ControlAfterGenerate.fixed),  # a job that lost its seed could not be resumed
                 io.Int.Input("steps", default=25, min=1, max=200, tooltip="Sampling steps in each section."),
                 io.Float.Input(
                     "guidance",
@@ -67,7 +65,7 @@ class ARCacheFramePackSampler(io.ComfyNode):
                     min=0.0,
                     max=5.0,
                     step=0.01,
-                    tooltip="The skip threshold. 0 is off; 0.10 computes about 17 of 25 steps and 0.30 about 9.",
+                    tooltip="Higher skips more; 0 is off. With tuned, 0.10 computes 17 of 25 steps and 0.30 only 9.",
                 ),
                 *forecast_inputs(),
                 io.Float.Input(
@@ -108,7 +106,7 @@ class ARCacheFramePackSampler(io.ComfyNode):
                     options=list(WATCHED_TOKENS),
                     default=ARCacheSettings.watched_tokens,
                     advanced=True,
-                    tooltip="Which tokens' change is summed. history is ARCache's way, and all is TeaCache's.",
+                    tooltip="With paper: whose change is summed. history is ARCache's way, and all is TeaCache's.",
                 ),
                 *limit_inputs(),
                 io.Conditioning.Input("negative", optional=True, tooltip="What to avoid. Used only when cfg is not 1."),

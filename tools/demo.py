@@ -23,6 +23,7 @@ def _run(server: Server, name: str, **changes: Any) -> dict[str, Any]:
     workflow = workflow_files.read(WORKFLOWS / f"{name}.json")
     prompt = workflow_files.to_prompt(workflow, server.call("/object_info"))
     for node in prompt.values():
+        node["inputs"] |= {"resume": False} if "resume" in node["inputs"] else {}
         node["inputs"] |= {key: value for key, value in changes.items() if key in node["inputs"]}
     outputs = server.run(prompt, None if changes else workflow)
     return {node.get("title", node["type"]): outputs.get(str(node["id"])) for node in workflow["nodes"]}

@@ -16,7 +16,7 @@ from typing import Any
 
 from environment import MINIATURES, ROOT, host_dir
 
-PACK_NAME, MINIATURES_NAME = "comfyui-oricache", "oricache-miniatures"
+PACK_NAME, MINIATURES_NAME = "oricache", "oricache-miniatures"
 START_SECONDS = 300
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

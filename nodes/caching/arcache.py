@@ -31,11 +31,11 @@ class FirstSection:
 
     def __init__(self) -> None:
         self._pending: dict[int, Tensor] = {}
-        self._path: np.ndarray | None = None
+        self.path: np.ndarray | None = None
 
     @property
     def known(self) -> bool:
-        return self._path is not None
+        return self.path is not None
 
     def add(self, step: int, residual: Tensor) -> None:
         if not self.known:
@@ -47,11 +47,11 @@ class FirstSection:
             return
         steps, samples = list(self._pending), torch.stack(list(self._pending.values())).cpu().numpy()
         blend = np.stack([np.interp(np.arange(steps[-1] + 1), steps, hat) for hat in np.eye(len(steps))], 1)
-        self._path, self._pending = blend @ samples, {}
+        self.path, self._pending = blend @ samples, {}
 
     def distance(self, step: float, other: float) -> float:
-        assert self._path is not None
-        a, b = self._path[int(step)], self._path[int(other)]
+        assert self.path is not None
+        a, b = self.path[int(step)], self.path[int(other)]
         return float(np.abs(a - b).sum() / max(np.abs(b).sum(), 1e-30))
 
 

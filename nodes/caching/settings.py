@@ -34,7 +34,7 @@ class CacheSettings:
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHODS)
         check_range("cache_order", self.cache_order, 0, MAX_ORDER)
-        check_range("alpha", self.alpha, 0, 1)
+        check_range("α (alpha)", self.alpha, 0, 1)
         check_range("max_consecutive_skips", self.max_consecutive_skips, 0)
         check_choice("cache_storage", self.cache_storage, STORAGES)
 
@@ -58,7 +58,7 @@ class OriCacheSettings(CacheSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_range("tau", self.tau, 0)
+        check_range("τ (tau)", self.tau, 0)
         check_choice("score", self.score, SCORES)
         check_range("start_percent", self.start_percent, 0, 1)
         check_range("end_percent", self.end_percent, 0, 1)
@@ -80,7 +80,7 @@ class ARCacheSettings(CacheSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_range("delta", self.delta, 0)
+        check_range("δ (delta)", self.delta, 0)
         check_choice("first_section", self.first_section, FIRST_SECTIONS)
         check_choice("watched_tokens", self.watched_tokens, WATCHED_TOKENS)
 

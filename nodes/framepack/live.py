@@ -2,7 +2,6 @@
 
 import base64
 import io
-import sys
 import uuid
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
@@ -17,13 +16,11 @@ from comfy_execution.utils import get_executing_context
 from latent_preview import Latent2RGBPreviewer
 from torch import Tensor
 
+from ..reporting.store import server
+
 EVENT = "oricache.framepack"
 ROUTE = "/oricache/framepack"
 KEPT_VIDEOS = 8
-
-
-def _server() -> Any:
-    return getattr(getattr(sys.modules.get("server"), "PromptServer", None), "instance", None)
 
 
 def filmstrip(latent: Tensor) -> str:
@@ -49,7 +46,7 @@ class Live:
 
     def send(self, first_clip: int) -> None:
         if self.node:
-            _server().send_sync(EVENT, self.message(first_clip), _server().client_id)
+            server().send_sync(EVENT, self.message(first_clip), server().client_id)
 
     def show(self, place: int, latent: Tensor, restored: bool) -> None:
         """`place` counts in playback order."""
@@ -74,7 +71,7 @@ def early_stops() -> str:
 def watched(sections: int, workflow: str | None) -> Iterator[Live]:
     """Surrounds a run, which sets the status to "kept" if it ends early."""
     live, context = Live(sections, workflow), get_executing_context()
-    if context and _server():
+    if context and server():
         live.node = node = get_progress_state().dynprompt.get_display_node_id(context.node_id)
         _videos[workflow, node] = live
         _videos.move_to_end((workflow, node))
@@ -106,6 +103,6 @@ async def _stop(request: web.Request) -> web.Response:
 
 
 def add_routes() -> None:
-    if server := _server():
-        server.routes.get(ROUTE)(_latest)
-        server.routes.post(ROUTE + "/{run}/stop")(_stop)
+    if host := server():
+        host.routes.get(ROUTE)(_latest)
+        host.routes.post(ROUTE + "/{run}/stop")(_stop)

@@ -43,19 +43,11 @@ class _Guider(comfy.samplers.CFGGuider):
 
 
 class _Reference(FirstSection):
-    """A prompt's first section, in a form that can be stored."""
+    """A prompt's first section."""
 
     def __init__(self, prompt: Prompt) -> None:
         super().__init__()
         self.prompt = prompt
-
-    @property
-    def path(self) -> Tensor | None:
-        return None if self._path is None else torch.from_numpy(self._path)
-
-    @path.setter
-    def path(self, stored: Tensor) -> None:
-        self._path = stored.numpy()
 
 
 class SectionSampler:
@@ -88,7 +80,7 @@ class SectionSampler:
 
     def restore(self, finished: Finished) -> None:
         for index, path in finished.references.items():
-            self._references[index].path = path
+            self._references[index].path = path.numpy()
 
     def run(self, section: Section, noise: Tensor) -> Finished:
         job, device = self._job, self._model.load_device
@@ -115,7 +107,7 @@ class SectionSampler:
         result = guider.sample(noise, torch.zeros_like(noise), sampler, self._sigmas, callback=callback, seed=job.seed)
         if not result.isfinite().all():
             raise FloatingPointError(f"FramePack gave NaN or infinity. {self._why_not_finite()}")
-        learned = {i: one.path for i, one in unknown.items() if one.path is not None}
+        learned = {i: torch.from_numpy(one.path) for i, one in unknown.items() if one.path is not None}
         return Finished(result.float().cpu(), learned)
 
     def _why_not_finite(self) -> str:

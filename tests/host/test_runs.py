@@ -139,8 +139,8 @@ def test_each_run_logs_one_line(trained, caplog):
     ("settings", "message"),
     [
         ({"start_percent": 0.8, "end_percent": 0.2}, "start_percent .* is after end_percent"),
-        ({"tau": -1}, "tau is -1"),
-        ({"tau": float("nan")}, "tau is nan"),
+        ({"tau": -1}, r"τ \(tau\) is -1"),
+        ({"tau": float("nan")}, r"τ \(tau\) is nan"),
         ({"cache_order": 5}, "from 0 to 4"),
         ({"method": "fast"}, "tuned, paper"),
     ],

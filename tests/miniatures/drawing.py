@@ -55,6 +55,13 @@ def pictures(words, size=32):
     return _paint(canvas, words, _uniform(0.25, 0.75, count, 2), _uniform(0.16, 0.3, count), shade).clamp(0, 1)
 
 
+def posters(words, size=32):
+    """The named shape alone, large and near the middle: easy enough for a miniature to draw cleanly."""
+    count = len(words)
+    place, radius = _uniform(0.44, 0.56, count, 2), _uniform(0.3, 0.38, count)
+    return _paint(_backdrop(words, size), words, place, radius, 1 + 0.3 * _ramp(count, size)).clamp(0, 1)
+
+
 def clips(words, frames, size=16):
     """(N, frames, 3, size, size): the named shape on a smooth random path."""
     count = len(words)

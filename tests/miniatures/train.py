@@ -1,6 +1,7 @@
 """Trains a miniature by flow matching. Run through `python tools/train_miniature.py`."""
 
 import math
+from functools import partial
 
 import comfy.model_management
 import comfy.ops
@@ -68,9 +69,9 @@ def _flow_loss(clean, chosen, predict):
     return torch.nn.functional.mse_loss(velocity.float(), noise - clean)
 
 
-def picture_loss(network):
+def picture_loss(network, draw=drawing.pictures):
     chosen = drawing.random_words(24)
-    clean = codec.to_latent(drawing.pictures(chosen))
+    clean = codec.to_latent(draw(chosen))
     chosen[:, 3] = -1
     scale = 1 if isinstance(network, Flux) else 1000
     return _flow_loss(clean, chosen, lambda x, sigma, text, y: network(x, sigma * scale, context=text, y=y))
@@ -115,6 +116,7 @@ def video_loss(network):
 
 RECIPES = {
     "flux": (flux, picture_loss, 3500),
+    "demo": (flux, partial(picture_loss, draw=drawing.posters), 1500),
     "sd35": (sd35, picture_loss, 4000),
     "framepack": (framepack, video_loss, 5000),
 }

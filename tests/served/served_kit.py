@@ -139,10 +139,3 @@ class Editor:
         entry = self.server.wait(queued.value.json()["prompt_id"])
         assert entry["status"]["status_str"] == "success", entry["status"]
         return entry["outputs"]
-
-    def timelines(self):
-        """Each run on show, as rows of whether a step is drawn as computed."""
-        return self.page.locator(".oricache-run:visible").evaluate_all(
-            """runs => runs.map(run => [...run.querySelectorAll('.oricache-row')].map(
-                row => [...row.querySelectorAll('.oricache-step')].map(step => step.matches('.computed'))))"""
-        )

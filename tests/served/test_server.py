@@ -138,3 +138,25 @@ def test_the_route_gives_a_tabs_latest_runs(server, prompt):
     assert list(latest["reports"]) == [report]
     assert server.call("/oricache/runs?tab=unknown")["runs"] == []
     assert [run["steps"] for run in latest["runs"]] == [expected["steps"]]
+
+
+def test_a_chain_of_520_nodes_before_the_sampler(server, prompt):
+    sampler = prompt[inputs_of(prompt, "OriCacheReport")["samples"][0]]["inputs"]
+    for link in range(520):
+        prompt[f"link {link}"] = {
+            "class_type": "LatentMultiply",
+            "inputs": {"samples": sampler["latent_image"], "multiplier": 1},
+        }
+        sampler["latent_image"] = [f"link {link}", 0]
+    (run,) = reported_runs(server.run(prompt), ids_of(prompt, "OriCacheReport")[0])
+    assert run["computed"] == 13
+
+
+def test_a_profile_goes_from_the_report_back_into_the_node(server, prompt):
+    (report,), widgets = ids_of(prompt, "OriCacheReport"), inputs_of(prompt, "OriCachePatchModel")
+    widgets["calibrate"] = True
+    measured = json.loads(server.run(prompt)[report]["json"][0])
+    widgets.update(calibrate=False, profile=measured["profile"])
+    (run,) = reported_runs(server.run(prompt), report)
+    assert (measured["runs"][0]["computed"], run["computed"]) == (28, 13)
+    assert run["notes"][0].startswith("The profile is in use")

@@ -1,4 +1,4 @@
-"""Trains a miniature model from a seed. Each takes 8 to 18 minutes on one core that has bf16."""
+"""Trains a miniature model from a seed. Each takes 4 to 18 minutes on one core that has bf16."""
 
 import argparse
 from pathlib import Path
@@ -9,7 +9,7 @@ import inprocess
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("family", choices=["flux", "sd35", "framepack"])
+    parser.add_argument("family", choices=["demo", "flux", "sd35", "framepack"])
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--steps", type=int, help="training steps, if not the recipe's")
     parser.add_argument("--out", type=Path, help="where to save, if not over the committed miniature")

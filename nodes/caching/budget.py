@@ -83,7 +83,7 @@ def _gap_errors(times: np.ndarray, weights: np.ndarray, longest: int) -> tuple[n
 def _gap_costs(solver: Solver, stream: Stream, longest: int) -> np.ndarray:
     """The expected squared error of the result, from drawing a straight line across each gap."""
     if solver.volatile:  # a random walk, of which each skipped step misses its own part
-        weights = np.square(solver.influence() * np.exp(-stream.clock(solver.sigmas)))
+        weights = np.square(solver.influence() * stream.sensitivity(solver.sigmas))
         errors, lengths = _gap_errors(_spread(solver.clock(stream)), weights, longest)
         return errors / lengths.clip(1e-9)
     progress = _spread(stream.progress(solver.sigmas))

@@ -50,6 +50,10 @@ class Stream:
         """From 0 to 1, so that gaps of equal progress cost the picture equally."""
         return -np.expm1(-LATE_WEIGHT * self.clock(sigma))
 
+    def sensitivity(self, sigma: np.ndarray) -> np.ndarray:
+        """How much of a random error in x at this level reaches the result, when later steps add noise."""
+        return (1 if self.flow else 1 / (1 + sigma)) * np.exp(-self.clock(sigma))
+
     def split(self, sigma: float, stochastic: bool) -> tuple[float, float]:
         """F and h in denoised = F x + h y, where y is what is forecast. With no fresh noise, −y is the velocity."""
         s, alpha, kappa = self._flow_level(sigma)

@@ -4,7 +4,7 @@ import comfy.sample
 import pytest
 import torch
 from diffusers import DDIMScheduler
-from miniatures import kit, rough
+from miniatures import drawing, kit, rough, words
 
 pytestmark = pytest.mark.newest_only
 
@@ -34,3 +34,15 @@ def test_the_rough_model_is_as_hard_to_forecast_as_real_flux():
 def test_the_disturbance_is_the_same_in_every_run_of_one_seed():
     first, again, other = (kit.sample(rough.load(seed), 4, batch=1) for seed in (0, 0, 1))
     assert first.equal(again) and not first.equal(other)
+
+
+def test_the_demos_miniature_draws_the_shape_and_colour_that_it_is_asked_for():
+    model, shapes = kit.with_shift(kit.load("demo"), 3), range(len(words.SHAPES))
+    asked = torch.tensor([[colour, shape, 0, -1] for colour in (0, 3) for shape in shapes])
+    text, pooled = words.embed(asked)
+    drawn = kit.pixels(model, kit.sample(model, 12, batch=len(asked), positive=[[text, {"pooled_output": pooled}]]))
+    torch.manual_seed(0)
+    examples = drawing.posters(asked.repeat(200, 1))
+    assert (torch.cdist(drawn.flatten(1), examples.flatten(1)).argmin(1) % len(asked)).tolist() == list(
+        range(len(asked))
+    )

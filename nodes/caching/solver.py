@@ -77,8 +77,11 @@ class Solver:
         highest = np.where(
             noisy, np.append(np.inf, before[:-1]), before
         )  # an ancestral midpoint may lie below the next level
+        returns = np.append(False, levels[1:] > levels[:-1]) & np.isclose(
+            self.sigmas, np.append(0, before[:-1]), TOLERANCE
+        )
         causes = {
-            Reason.RISING: np.logical_or.accumulate(self.sigmas > RISE * highest),
+            Reason.RISING: np.logical_or.accumulate(returns | (self.sigmas > RISE * highest)),
             Reason.RENOISED: self.fresh > RENOISED,
             Reason.INNER_LOOP: looping[levels],
         }
@@ -96,6 +99,7 @@ class Watch:
         self._seen: deque[np.ndarray] = deque(maxlen=10)  # samples of latents and guided predictions
         self._masks: deque[np.ndarray] = deque(maxlen=2)
         self._judged = False
+        self._strayed = False  # it passed the schedule's second level without stopping there
 
     def observe(
         self, sigma: float, x: np.ndarray, last_guided: np.ndarray | None, mask: np.ndarray | None
@@ -108,6 +112,7 @@ class Watch:
         checked = now and sigma > 0 and not (known and known.volatile)
         self._fresh.append(self._unexplained(x) / sigma if checked else 0.0)
         self._seen.append(x)
+        self._strayed |= step > 1 and not step.is_integer() and len(self._arrivals) < 2
         if step.is_integer():
             self._arrivals.setdefault(int(step), now)
         foreseen = known and now < len(known.sigmas) and abs(sigma - known.sigmas[now]) <= TOLERANCE * sigma
@@ -129,10 +134,11 @@ class Watch:
         fresh = np.maximum(self._fresh, np.minimum([0, *self._fresh[:-1]], RENOISED))
         fresh = np.append(fresh, np.full(len(levels) - 1, fresh[-per_step:].mean()))
         solver = Solver.first_order(np.append(self._sigmas, levels), fresh, self._flow)
-        never_on_it = step > 1 and len(latest) < 2
         may_be_last = step > last - 2 and not step.is_integer() and per_step == 1
-        if never_on_it or may_be_last:
+        if self._strayed or may_be_last:
             return solver, Reason.OFF_SCHEDULE
+        if len(latest) < 2:
+            return solver, Reason.WARM_UP
         return solver, None if self._judged or len(self._sigmas) < 2 else Reason.MASKED
 
     def _unexplained(self, x: np.ndarray) -> float:

@@ -152,3 +152,10 @@ def test_a_third_party_sampler_is_judged_by_what_it_does(trained, records):
             )
         assert kit.psnr(model, cached, stock) >= 30
     assert [record.computed for record in records] == [13, 19, 28]
+
+
+@pytest.mark.parametrize("regime", kit.REGIMES)
+@pytest.mark.parametrize("sampler", ["dpm_adaptive", "heunpp2"])
+def test_samplers_that_pick_their_own_levels_or_go_back_run_unchanged(trained, regime, sampler):
+    model, options = trained("sd35", regime), {"batch": 1, "size": (8, 8), "sampler": sampler}
+    assert kit.sample(kit.cached(model), 20, **options).equal(kit.sample(model, 20, **options))

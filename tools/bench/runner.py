@@ -1,6 +1,7 @@
 """Runs the studies asked for, and writes the results page."""
 
 import logging
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -84,7 +85,11 @@ def _sections(options: Namespace, prompts: list[str], store: Store) -> Iterator[
     if "compare" in options.study:
         yield from (compare(*pair) for pair in _compared(options, names))
     if "ablation" in options.study and cells:
-        yield "What each part adds", studies.ablation(meters, [cell for cell in cells if cell.held_out][::3] or cells)
+        # Under the other samplers, taking a part out would change the count as well.
+        steady = [
+            cell for cell in cells if cell.held_out and not re.search("ancestral|sde|cfg_pp", cell.recipe.sampler)
+        ]
+        yield "What each part adds", studies.ablation(meters, steady[::3] or cells)
     if "calibration" in options.study and cells:
         yield "Calibration", studies.calibration(meters, [*cells[::4], *(MISJUDGED if "sd35" in names else ())])
     for regime in options.regime if "samplers" in options.study and small else ():

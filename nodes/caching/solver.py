@@ -81,7 +81,7 @@ class Solver:
             self.sigmas, np.append(0, before[:-1]), TOLERANCE
         )
         causes = {
-            Reason.RISING: np.logical_or.accumulate(returns | (self.sigmas > RISE * highest)),
+            Reason.RISING: np.full(len(before), (returns | (self.sigmas > RISE * highest)).any()),
             Reason.RENOISED: self.fresh > RENOISED,
             Reason.INNER_LOOP: looping[levels],
         }

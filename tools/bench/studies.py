@@ -151,7 +151,9 @@ def calibration(meters: Meters, cells: list[Cell]) -> str:
     for cell in tqdm(cells, desc="calibration", unit="cell"):
         meter, steps = meters(cell.model, cell.recipe), cell.recipe.steps
         text = meter.store.remember(f"{meter.subject.name}/profile", partial(_profile, meter, steps))
-        (part,) = getattr(parse_profile(text), "parts", ())
+        profile = parse_profile(text)
+        assert profile
+        part = profile.parts[0]
         guessed = measured = _beside_fewer_steps(meter)[0]
         if part.factors != (1,):
             measured = meter.row("calibrated", Plan(steps, partial(kit.cached, profile=text)), steps)

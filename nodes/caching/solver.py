@@ -74,9 +74,8 @@ class Solver:
         noisy = self.fresh > STOCHASTIC
         levels = np.cumsum(~np.isclose(self.sigmas, before, TOLERANCE))
         looping = (np.bincount(levels) > 2) & (np.bincount(levels, noisy) > 1)
-        highest = np.where(
-            noisy, np.append(np.inf, before[:-1]), before
-        )  # an ancestral midpoint may lie below the next level
+        # An ancestral midpoint may lie below the next level.
+        highest = np.where(noisy, np.append(np.inf, before[:-1]), before)
         returns = np.append(False, levels[1:] > levels[:-1]) & np.isclose(
             self.sigmas, np.append(0, before[:-1]), TOLERANCE
         )

@@ -38,8 +38,10 @@ def run(out, *arguments):
     return {cells[1]: cells for line in lines if re.match(r"\| \d", line) for cells in [line[2:].split(" | ")]}
 
 
-def saved(network, path):
+def saved(network, path, gain=1):
     untrained.randomise(network)
+    for weight in network.parameters():
+        weight.data *= gain if weight.ndim > 1 else 1
     save_model(network, path)
     return path
 
@@ -175,7 +177,7 @@ def test_ordinary_model_files_through_the_stock_loaders(tmp_path):
     files = {
         "--model": saved(network, tmp_path / "model.safetensors"),
         "--text-encoder": saved(clip, tmp_path / "clip_l.safetensors"),
-        "--vae": saved(TAESD(latent_channels=16), tmp_path / "vae.safetensors"),
+        "--vae": saved(TAESD(latent_channels=16), tmp_path / "vae.safetensors", 2),  # or it decodes grey
         "--prompts": tmp_path / "prompts.txt",
     }
     files["--prompts"].write_text("a harbour at dusk\n")

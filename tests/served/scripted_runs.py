@@ -44,7 +44,9 @@ class ScriptedSampler:
                     if len(record.steps) == pause_at:
                         self._pause()
             if patch.settings.calibrate:
-                record.profile = f"measured at seed {seed}"
+                profiles = _module("caching.profile")
+                part = profiles.Part(1.0, 0.0, (256,), (1.0,), "balanced")
+                record.profile = profiles.Profile("Script", f"{seed:b}", (part,)).as_text()
         return ({"samples": torch.zeros(1, 4, 8, 8)},)
 
     @staticmethod

@@ -304,6 +304,17 @@ def test_compare_shows_its_sheet_and_samples_once(editor, ui, server, renderer):
     assert (server.base / "server.log").read_text().count("OriCache on") == runs
 
 
+def test_the_button_calibrates_a_real_run(editor, ui):
+    editor.load(demo_workflow("pictures"))
+    editor.set_widgets("EmptySD3LatentImage", batch_size=1)
+    editor.js("app.rootGraph.nodes.filter((node) => node.type.startsWith('Save')).forEach((node) => node.mode = 2)")
+    editor.look_at(PATCH)
+    ui.click("Calibrate")
+    expect(ui.own(".oricache-calibration")).to_contain_text("Calibrated")
+    (run,) = ui.run()
+    assert run["computed"] == 13 and run["notes"][0].startswith("The profile is in use")
+
+
 def test_calibrating_fills_the_profile_once(editor, ui, server):
     ui.load(script={"control_after_generate": "increment", "seed": 7})
     outputs = server.wait(ui.queue(lambda: ui.click("Calibrate")))["outputs"]

@@ -46,7 +46,7 @@ def sample_unipc(
     x: Tensor,
     sigmas: Tensor,
     extra_args: dict[str, Any],
-    callback: Callable[..., None],
+    callback: Callable[..., None] | None,
     **_: Any,
 ) -> Tensor:
     """A k-diffusion sampler. Evaluates once per step and returns its last prediction, with no step to zero."""
@@ -54,7 +54,8 @@ def sample_unipc(
     for step, sigma in enumerate(sigmas[:-1].tolist()):
         predicted = _step(x, past[0][0], sigma, past[0][1], past[1:]) if past else x
         denoised = model(predicted, x.new_full(x.shape[:1], sigma), **extra_args)
-        callback({"i": step, "x": predicted, "denoised": denoised})
+        if callback:
+            callback({"i": step, "x": predicted, "denoised": denoised})
         if past:
             x = _step(x, past[0][0], sigma, past[0][1], [*past[1:], (sigma, denoised)])
         past = [(sigma, denoised), *past][:MAX_ORDER]

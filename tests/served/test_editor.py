@@ -303,6 +303,12 @@ def test_compare_shows_its_sheet_and_samples_once(editor, ui, server, renderer):
     assert "is 6" in first["text"][0] and "No τ tried" in second["text"][0]
     assert (server.base / "server.log").read_text().count("OriCache on") == runs
 
+    for typed, message in ((",5", "could be 0.5 or 5"), ("0,5,1", "one number or two")):
+        editor.set_widgets("OriCacheCompare", taus=typed)
+        kind, error = server.wait(ui.queue())["status"]["messages"][-1]
+        assert kind == "execution_error" and message in error["exception_message"]
+        editor.page.keyboard.press("Escape")
+
 
 def test_the_button_calibrates_a_real_run(editor, ui):
     editor.load(demo_workflow("pictures"))

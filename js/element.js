@@ -21,3 +21,14 @@ export function button(label, onClick) {
   made.addEventListener("click", onClick);
   return made;
 }
+
+/** After an undo or a change of tab, the Vue renderer keeps the panel of the node that had this id before. */
+export function remount(node, root) {
+  if (root.isConnected) return;
+  document.querySelector(`[data-node-id="${CSS.escape(node.id)}"] .${root.classList[0]}`)?.replaceWith(root);
+}
+
+export function addStylesheet(name) {
+  const href = new URL(name, import.meta.url);
+  document.head.append(Object.assign(document.createElement("link"), { rel: "stylesheet", href }));
+}

@@ -1,6 +1,7 @@
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 import { fillProfiles } from "./calibration.js";
+import { addStylesheet } from "./element.js";
 import { addPanel, drawPanels, PANELS } from "./panel.js";
 import { activeTab, MARK, saveTabs, tabMarked } from "./tabs.js";
 
@@ -45,8 +46,7 @@ function markQueuedPrompts() {
 app.registerExtension({
   name: "oricache",
   init() {
-    const href = new URL("style.css", import.meta.url);
-    document.head.append(Object.assign(document.createElement("link"), { rel: "stylesheet", href }));
+    addStylesheet("style.css");
   },
   setup() {
     markQueuedPrompts();

@@ -1,7 +1,7 @@
 /** FramePack's part of the editor: the length, the player and "stop and keep" on the sampler, and two nodes' captions. */
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
-import { element } from "./element.js";
+import { addStylesheet, element, remount } from "./element.js";
 import { LATENTS_PER_SECOND, Player } from "./framepack_player.js";
 import { isWired, nodeAt, widgetOf } from "./graph.js";
 
@@ -61,10 +61,7 @@ const PANELS = {
 function draw() {
   for (const node of app.canvas?.graph?.nodes ?? []) {
     const panel = panels.get(node);
-    if (panel && !panel.root.isConnected) {
-      // After an undo, the Vue renderer keeps the panel of the node that had this id before.
-      document.querySelector(`[data-node-id="${CSS.escape(node.id)}"] .framepack-panel`)?.replaceWith(panel.root);
-    }
+    if (panel) remount(node, panel.root);
     panel?.draw();
   }
 }
@@ -72,8 +69,7 @@ function draw() {
 app.registerExtension({
   name: "oricache.framepack",
   init() {
-    const href = new URL("framepack.css", import.meta.url);
-    document.head.append(Object.assign(document.createElement("link"), { rel: "stylesheet", href }));
+    addStylesheet("framepack.css");
   },
   setup() {
     api.addEventListener("oricache.framepack", ({ detail }) => take(detail));

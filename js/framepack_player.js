@@ -1,5 +1,5 @@
 /** Plays the finished sections from their filmstrips, a latent frame at each draw. */
-import { element } from "./element.js";
+import { assign, element } from "./element.js";
 
 export const LATENTS_PER_SECOND = 7.5;
 const SECTION_SECONDS = 1.2;
@@ -8,9 +8,7 @@ const ENDINGS = { stopping: " Stopping after this one.", kept: " Stopped and kep
 const seconds = (sections) => `${+(sections * SECTION_SECONDS).toFixed(1)} s`;
 const counted = (sections) => `${sections} section${sections === 1 ? "" : "s"}`;
 
-function write(target, text) {
-  if (target.textContent !== text) target.textContent = text;
-}
+const write = (target, textContent) => assign(target, { textContent });
 
 /** Rounds as the sampler does. */
 function length(asked) {

@@ -1,7 +1,7 @@
 /** The panel on a node. It holds nothing of its own: each draw reads the node's widgets and the tab's record. */
 import { app } from "../../scripts/app.js";
 import { calibrationBar } from "./calibration.js";
-import { element } from "./element.js";
+import { element, remount } from "./element.js";
 import { nodeAt } from "./graph.js";
 import { ARCACHE_PRESETS, ORICACHE_PRESETS, presetBar } from "./presets.js";
 import { Timeline } from "./timeline.js";
@@ -77,15 +77,10 @@ export function addPanel(node) {
   });
 }
 
-/** After an undo or a change of tab, the Vue renderer keeps the panel of the node that had this id before. */
-function remount(node, root) {
-  document.querySelector(`[data-node-id="${CSS.escape(node.id)}"] .oricache`)?.replaceWith(root);
-}
-
 export function drawPanels(tab) {
   for (const node of app.canvas.graph?.nodes ?? []) {
     const panel = panels.get(node);
-    if (panel && !panel.root.isConnected) remount(node, panel.root);
+    if (panel) remount(node, panel.root);
     panel?.draw(tab);
   }
 }

@@ -150,6 +150,9 @@ class Record:
             level = step.accumulated / step.threshold if step.threshold else None
         return level if level is not None and math.isfinite(level) else None
 
+    def playback_rows(self) -> list[dict[str, Any]]:
+        return [{"section": section, "prompt": prompt} for section, prompt in self.playback]
+
     def progress(self, first_step: int = 0) -> dict[str, Any]:
         """The part of `as_dict` that changes from step to step."""
         return {
@@ -164,7 +167,7 @@ class Record:
     def as_dict(self) -> dict[str, Any]:
         return {
             **{name: getattr(self, name) for name in ("cache", "model", "probe", "sections", "profile")},
-            "playback": [{"section": section, "prompt": prompt} for section, prompt in self.playback],
+            "playback": self.playback_rows(),
             "settings": asdict(self.settings),
             "setup": self.setup(),
             **self.progress(),

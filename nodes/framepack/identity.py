@@ -16,11 +16,12 @@ from comfy.cli_args import args
 from comfy.weight_adapter import WeightAdapterBase
 from torch import Tensor
 
+from ..host.calls import COMPILE_KEY
+
 _HOST = Path(comfyui_version.__file__).resolve().parent
 _HOST_FOLDERS = ("comfy", "comfy_api", "comfy_extras")
 _PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device)
 _DEEPEST = 24
-_COMPILE = "torch.compile"  # a wrapper's key; its settings are among the model's options
 
 
 class Opaque(Exception):
@@ -91,7 +92,7 @@ def _arithmetic(device: torch.device) -> list[Any]:
 
 def _filled(keyed: dict[str, dict[str, list[Any]]]) -> dict[tuple[str, str], list[Any]]:
     return {
-        (kind, key): one for kind, by_key in keyed.items() for key, one in by_key.items() if one and key != _COMPILE
+        (kind, key): one for kind, by_key in keyed.items() for key, one in by_key.items() if one and key != COMPILE_KEY
     }
 
 

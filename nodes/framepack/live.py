@@ -16,7 +16,7 @@ from comfy_execution.utils import get_executing_context
 from latent_preview import Latent2RGBPreviewer
 from torch import Tensor
 
-from ..reporting.store import server
+from ..reporting.store import keep_recent, server
 
 EVENT = "oricache.framepack"
 ROUTE = "/oricache/framepack"
@@ -73,10 +73,7 @@ def watched(sections: int, workflow: str | None) -> Iterator[Live]:
     live, context = Live(sections, workflow), get_executing_context()
     if context and server():
         live.node = node = get_progress_state().dynprompt.get_display_node_id(context.node_id)
-        _videos[workflow, node] = live
-        _videos.move_to_end((workflow, node))
-        if len(_videos) > KEPT_VIDEOS:
-            _videos.popitem(last=False)
+        keep_recent(_videos, (workflow, node), live, KEPT_VIDEOS)
     live.send(0)
     outcome = "failed"
     try:

@@ -22,5 +22,5 @@ class VideoRecord(Record):
         restored = f"{len(self.restored)} of {self.sections} sections restored from an earlier run"
         return f"{restored}; the rest: {super().headline()}" if self.steps else f"{restored}, nothing sampled"
 
-    def as_dict(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return super().as_dict(*args, **kwargs) | {"restored": list(self.restored)}
+    def as_dict(self) -> dict[str, Any]:
+        return super().as_dict() | {"restored": list(self.restored)}

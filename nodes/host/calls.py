@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 Cond = dict[str, Any]
 
+COMPILE_KEY = "torch.compile"  # of its wrapper; its settings are among the model's options
+
 
 def network_of(model: Any) -> nn.Module:
     """The network in a host model, from under torch.compile's wrapper if there is one."""

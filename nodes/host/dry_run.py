@@ -88,9 +88,8 @@ def solver_of(sampler: Sampler, sigmas: Tensor, sampling: ModelSampling, cfg: fl
             return None
         options = copy.deepcopy(sampler.extra_options) | {"extra_args": {"model_options": {}, "seed": 0}}
         if "noise_sampler" in inspect.signature(sampler.sampler_function).parameters:
-            options["noise_sampler"] = lambda *_: torch.randn(
-                1, 1, 1, WIDTH
-            )  # a Brownian tree would be most of the time
+            # A Brownian tree would take most of the time.
+            options["noise_sampler"] = lambda *_: torch.randn(1, 1, 1, WIDTH)
         with _forked_generators():
             result = sampler.sampler_function(
                 model, model.loud(START), model.sigmas, callback=lambda _: None, disable=True, **options

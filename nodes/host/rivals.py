@@ -5,6 +5,8 @@ from typing import Any
 
 from comfy.patcher_extension import WrappersMP
 
+from .calls import COMPILE_KEY
+
 ModelOptions = dict[str, Any]
 
 STOCK_CACHES = {"easycache": "EasyCache", "lazycache": "LazyCache"}
@@ -33,7 +35,7 @@ def named_rival(options: ModelOptions) -> str | None:
 def suspects(options: ModelOptions) -> dict[str, str]:
     """Wrappers that could answer without calling the network, by the innermost wrapper type that would show it."""
     wrappers = options["transformer_options"]["wrappers"]
-    found = {kind: [key for key in wrappers.get(kind, ()) if key != "torch.compile"] for kind in _AROUND_THE_NETWORK}
+    found = {kind: [key for key in wrappers.get(kind, ()) if key != COMPILE_KEY] for kind in _AROUND_THE_NETWORK}
     if "model_function_wrapper" in options:
         found[WrappersMP.APPLY_MODEL].append(_name(options["model_function_wrapper"]))
     return {kind: " or ".join(map(str, names)) for kind, names in found.items() if names}

@@ -11,7 +11,7 @@ import json
 import logging
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -53,7 +53,7 @@ def server() -> Server:
     return getattr(getattr(sys.modules.get("server"), "PromptServer", None), "instance", None)
 
 
-def _keep(kept: OrderedDict[str, Any], key: str, value: Any, limit: int) -> None:
+def keep_recent(kept: OrderedDict[Any, Any], key: Hashable, value: Any, limit: int) -> None:
     kept[key] = value
     kept.move_to_end(key)
     if len(kept) > limit:
@@ -70,7 +70,7 @@ class Prompt:
     @classmethod
     def running(cls) -> "Prompt":
         state = get_progress_state()
-        _keep(_graphs, state.prompt_id, state.dynprompt, KEPT_PROMPTS)
+        keep_recent(_graphs, state.prompt_id, state.dynprompt, KEPT_PROMPTS)
         return cls(state.prompt_id, state.dynprompt)
 
     @classmethod
@@ -144,7 +144,7 @@ def tab_of(item: QueueItem) -> Any:
 def _file(prompt: Prompt, run: Filed) -> None:
     key = prompt.digest(run.sampler)
     earlier = [one for one in _runs.get(key, ()) if (one.prompt_id, one.sampler) == (run.prompt_id, run.sampler)]
-    _keep(_runs, key, [*earlier, run], KEPT_SAMPLERS)
+    keep_recent(_runs, key, [*earlier, run], KEPT_SAMPLERS)
 
 
 def _announcer(record: Record, patch_node: str | None) -> Callable[[bool], None]:
@@ -165,7 +165,7 @@ def _announcer(record: Record, patch_node: str | None) -> Callable[[bool], None]
             message = {"order": run.order, "first_step": first} | record.progress(first)
             if playback != record.playback:
                 playback[:] = record.playback
-                message["playback"] = record.as_dict()["playback"]
+                message["playback"] = record.playback_rows()
         host.send_sync(EVENT, {"tab": tab, "prompt": prompt.id, "run": message}, host.client_id)
 
     return send if tab else lambda _: None

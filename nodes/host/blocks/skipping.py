@@ -15,13 +15,11 @@ from torch import Tensor
 from ...caching.record import Reason
 from ...caching.residual import ResidualMethod
 from ...caching.state import Branch
-from ..calls import Call, network_of
+from ..calls import COMPILE_KEY, Call, network_of
 from ..passes import KEY, Executor, Passes, Wrap
 from .families import family_of
 from .probe import ProbeUnavailable, eager, probes
 from .stack import StackPass
-
-COMPILE_KEY = "torch.compile"
 
 
 @dataclass

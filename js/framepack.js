@@ -4,13 +4,14 @@ import { app } from "../../scripts/app.js";
 import { addStylesheet, element, remount } from "./element.js";
 import { LATENTS_PER_SECOND, Player } from "./framepack_player.js";
 import { isWired, nodeAt, widgetOf } from "./graph.js";
+import { activeTab } from "./tabs.js";
 
 const ROUTE = "/oricache/framepack";
-const videos = new Map(); // each sampler's latest, by workflow and execution id
+const videos = new Map(); // each sampler's latest, by tab and execution id
 const panels = new WeakMap(); // by node
 
 function take(video) {
-  const key = `${video.workflow} ${video.node}`;
+  const key = `${video.tab} ${video.node}`;
   const known = videos.get(key)?.run === video.run ? videos.get(key).clips : [];
   const fresh = video.clips.filter((clip) => !known.some(({ place }) => place === clip.place));
   videos.set(key, { ...video, clips: [...known, ...fresh].sort((a, b) => a.place - b.place) });
@@ -23,7 +24,8 @@ async function fetchVideos() {
 
 /** A node in a subgraph may have run once for each instance, under ids such as "12:5". */
 function videoOf(node) {
-  const own = [...videos.values()].filter((video) => video.workflow === app.rootGraph.id && nodeAt(video.node) === node);
+  const mark = activeTab()?.mark;
+  const own = [...videos.values()].filter((video) => video.tab === mark && nodeAt(video.node) === node);
   return own.find(({ status }) => status === "running" || status === "stopping") ?? own.at(-1);
 }
 

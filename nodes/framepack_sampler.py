@@ -127,19 +127,11 @@ class ARCacheFramePackSampler(io.ComfyNode):
                 ),
             ],
             outputs=[io.Latent.Output(tooltip="The whole video, for ARCache FramePack Decode or a stock VAE node.")],
-            hidden=[io.Hidden.extra_pnginfo],
         )
 
     @classmethod
     def fingerprint_inputs(cls, **_: Any) -> str:
         return early_stops()
-
-    @classmethod
-    def _workflow(cls) -> str | None:
-        try:
-            return str(cls.hidden.extra_pnginfo["workflow"]["id"])
-        except (AttributeError, LookupError, TypeError):  # not queued from the editor
-            return None
 
     @classmethod
     def execute(cls, image_embeds: Any, **inputs: Any) -> io.NodeOutput:
@@ -148,4 +140,4 @@ class ARCacheFramePackSampler(io.ComfyNode):
         for name, role in _LATENTS.items():
             inputs[role] = (inputs.pop(name, None) or {}).get("samples")
         job = Job(image_embeds=image_embeds.last_hidden_state, **inputs)
-        return io.NodeOutput({"samples": sample(job, ARCacheSettings(**settings), cls._workflow()), MODE_KEY: job.mode})
+        return io.NodeOutput({"samples": sample(job, ARCacheSettings(**settings)), MODE_KEY: job.mode})

@@ -16,7 +16,7 @@ from comfy_execution.utils import get_executing_context
 from latent_preview import Latent2RGBPreviewer
 from torch import Tensor
 
-from ..reporting.store import keep_recent, server
+from ..reporting.store import keep_recent, running_tab, server
 
 EVENT = "oricache.framepack"
 ROUTE = "/oricache/framepack"
@@ -35,7 +35,7 @@ def filmstrip(latent: Tensor) -> str:
 @dataclass
 class Live:
     sections: int
-    workflow: str | None = None
+    tab: str | None = None
     node: str | None = None  # None when no editor can be watching
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
     status: str = "running"  # "stopping", and then "finished", "kept" or "failed"
@@ -57,7 +57,7 @@ class Live:
             self.send(len(self.clips) - 1)
 
 
-_videos: OrderedDict[tuple[str | None, str], Live] = OrderedDict()  # by workflow and node
+_videos: OrderedDict[tuple[str | None, str], Live] = OrderedDict()  # by tab and node
 _early_stops: Counter[str] = Counter()  # by node
 
 
@@ -68,12 +68,13 @@ def early_stops() -> str:
 
 
 @contextmanager
-def watched(sections: int, workflow: str | None) -> Iterator[Live]:
+def watched(sections: int) -> Iterator[Live]:
     """Surrounds a run, which sets the status to "kept" if it ends early."""
-    live, context = Live(sections, workflow), get_executing_context()
+    live, context = Live(sections), get_executing_context()
     if context and server():
+        live.tab = running_tab()
         live.node = node = get_progress_state().dynprompt.get_display_node_id(context.node_id)
-        keep_recent(_videos, (workflow, node), live, KEPT_VIDEOS)
+        keep_recent(_videos, (live.tab, node), live, KEPT_VIDEOS)
     live.send(0)
     outcome = "failed"
     try:
@@ -92,9 +93,10 @@ async def _latest(_: web.Request) -> web.Response:
 
 async def _stop(request: web.Request) -> web.Response:
     for live in list(_videos.values()):
-        if live.run == request.match_info["run"] and live.status == "running":
-            live.status = "stopping"
-            live.send(len(live.clips))
+        if live.run == request.match_info["run"]:
+            if live.status == "running":  # a second click, or one as the run ends, is no error
+                live.status = "stopping"
+                live.send(len(live.clips))
             return web.json_response({})
     return web.json_response({"error": "That video is not being generated."}, status=404)
 

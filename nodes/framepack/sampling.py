@@ -22,8 +22,8 @@ from .section_sampler import SectionSampler, plain_model
 from .sections import CHANNELS, FORWARD, WINDOW, forward_sections, inverted_sections
 
 
-def sample(job: Job, settings: ARCacheSettings, workflow: str | None = None) -> Tensor:
-    """The video's latent, unscaled. `workflow` is the editor's id for the graph."""
+def sample(job: Job, settings: ARCacheSettings) -> Tensor:
+    """The video's latent, unscaled."""
     prompts, forward = job.prompts(), job.mode == FORWARD
     record = VideoRecord("ARCache", "FramePack", settings, job.sections * job.steps, job.sections, probe="none")
     record.playback = [(index, texts[0].words or "") for index, texts in enumerate(prompts)][:: 1 if forward else -1]
@@ -43,7 +43,7 @@ def sample(job: Job, settings: ARCacheSettings, workflow: str | None = None) -> 
     sections = forward_sections(video, start, known) if forward else inverted_sections(video, start, end)
     noises = itertools.islice(_noises(job), math.ceil((known - 1) / WINDOW), None)
 
-    with torch.no_grad(), reporting(record) as on_step, watched(job.sections, workflow) as live:
+    with torch.no_grad(), reporting(record) as on_step, watched(job.sections) as live:
         sampler = SectionSampler(job, model, settings, record, on_step)
         for index, (section, texts, noise) in enumerate(zip(sections, prompts, noises, strict=False)):
             management.throw_exception_if_processing_interrupted()

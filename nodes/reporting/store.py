@@ -133,12 +133,18 @@ class Prompt:
         return place | {"reused": run.prompt_id != self.id, "inputs": inputs} | run.record.as_dict()
 
 
-def tab_of(item: QueueItem) -> Any:
+def tab_of(item: QueueItem) -> str | None:
     """The editor tab that queued a prompt, if any."""
     try:
-        return item[3]["extra_pnginfo"]["workflow"]["extra"][TAB]
+        return str(item[3]["extra_pnginfo"]["workflow"]["extra"][TAB])
     except (LookupError, TypeError):
         return None
+
+
+def running_tab() -> str | None:
+    """The editor tab that queued the prompt now executing, if any."""
+    running = host.prompt_queue.get_current_queue_volatile()[0] if (host := server()) else []
+    return next((tab_of(item) for item in running if item[1] == get_progress_state().prompt_id), None)
 
 
 def _file(prompt: Prompt, run: Filed) -> None:
@@ -153,9 +159,7 @@ def _announcer(record: Record, patch_node: str | None) -> Callable[[bool], None]
         return lambda _: None
     prompt, run, host = Prompt.running(), Filed(record, context.prompt_id, context.node_id, patch_node), server()
     _file(prompt, run)
-    running = host.prompt_queue.get_current_queue_volatile()[0] if host else []
-    tab = next((tab_of(item) for item in running if item[1] == prompt.id), None)
-    playback = list(record.playback)
+    tab, playback = running_tab(), list(record.playback)
 
     def send(whole: bool) -> None:
         if whole:

@@ -42,3 +42,17 @@ def editor(open_editor):
     open_editor.errors.clear()
     yield open_editor
     assert not open_editor.errors
+
+
+@pytest.fixture
+def hold(server):
+    """Makes runs wait at a gate of scripted_runs.py, and returns the function that lets them go on."""
+    gates = server.base / "gates"
+    gates.mkdir()
+
+    def close(name):
+        (gates / name).touch()
+        return (gates / name).unlink
+
+    yield close
+    shutil.rmtree(gates)

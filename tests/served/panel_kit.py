@@ -61,9 +61,6 @@ class Panels:
             action() if action else self.editor.js("await app.queuePrompt(0)")
         return sent.value.json()["prompt_id"]
 
-    def release(self):
-        (self.editor.server.base / "paused").unlink(missing_ok=True)
-
     def drop(self, picture):
         self.editor.js(
             """const dataTransfer = new DataTransfer();
@@ -98,12 +95,18 @@ class Panels:
             self.own(".bars").evaluate_all("all => all.map((one) => one.getAttribute('d').split('M').length - 1)")
         )
 
-    def update_costs(self, section, count):
-        """Carries a paused run on with messages like the server's. Milliseconds for each, with its layout."""
+    def update(self, section, count):
+        """Carries a held run on as the server would. Each message's milliseconds, and how many parts were redrawn."""
         return self.editor.js(
             """const { activeTab } = await import(`/extensions/${it.pack}/tabs.js`);
             const [tab, costs] = [activeTab(), []];
             const { order, evaluations } = tab.runs[0];
+            const redrawn = new Set();
+            const observer = new MutationObserver((changes) =>
+                changes.forEach(({ target }) => redrawn.add(target.closest('.oricache-row'))));
+            for (const rows of document.querySelectorAll('.oricache-rows')) {
+                observer.observe(rows, { subtree: true, childList: true, attributes: true });
+            }
             for (let i = 0; i < it.count; i++) {
                 const steps = [{ computed: i % 3 === 0, section: it.section, bar: 0.5 }];
                 const first_step = evaluations + i;
@@ -116,6 +119,7 @@ class Panels:
                 const headlines = [...document.querySelectorAll('.oricache-headline')];
                 if (!headlines.some((one) => one.textContent === `${i}`)) throw Error('not drawn');
             }
-            return costs""",
+            observer.disconnect();
+            return [costs, redrawn.size]""",
             {"section": section, "count": count, "pack": PACK_NAME},
         )

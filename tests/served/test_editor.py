@@ -26,9 +26,7 @@ def renderer(request, open_editor):
 
 @pytest.fixture
 def ui(editor, renderer):
-    panels = Panels(editor)
-    yield panels
-    panels.release()
+    return Panels(editor)
 
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
@@ -201,18 +199,22 @@ def test_a_batch_behind_a_cached_sampler_keeps_its_rows_and_the_report_totals_th
     assert not editor.js("return window.hacked")
 
 
-def test_a_run_fills_in_live_and_survives_a_reload(editor, ui, server):
-    ui.load(script={"pause_at": 10})
+def test_a_run_fills_in_live_and_survives_a_reload(editor, ui, server, hold):
+    ui.load()
+    release = hold("step 10")
     prompt_id = ui.queue()
     expect(ui.own(".oricache-headline")).to_contain_text("(4 of 10 computed) so far")
     assert ui.bar_count() == 3  # each sent with the step after it
     editor.js("app.extensionManager.workflow.activeWorkflow.changeTracker.captureCanvasState()")
-    editor.page.wait_for_timeout(700)  # the editor saves its drafts after a pause
+    editor.page.wait_for_function(  # the editor saves its drafts after a pause
+        "seed => Object.values(localStorage).some((saved) => saved.includes(`[${seed},`))",
+        arg=ui.inputs(SCRIPTED)["seed"],
+    )
     editor.page.reload()
     editor.ready()
     expect(ui.own(".oricache-headline")).to_contain_text("(4 of 10 computed) so far")
     assert ui.rows() == [([True, False, False] * 4)[:10] + [False] * 18]
-    ui.release()
+    release()
     (run,) = reported_runs(server.wait(prompt_id)["outputs"], "4")
     expect(ui.report(".oricache-headline")).to_have_text(run["headline"])
     assert ui.rows() == pattern_of(run)
@@ -230,15 +232,16 @@ def test_every_step_shows_at_any_length(editor, ui, renderer, steps):
     editor.page.screenshot(path=ROOT / "output" / "screenshots" / f"steps-{steps}-{renderer}.png")
 
 
-def test_a_hundred_sections_are_in_playback_order_and_cheap_to_update(editor, ui, renderer):
-    ui.load(script={"steps": 25, "sections": 100, "pause_at": 2400, "prompt": MARKUP})
+def test_a_hundred_sections_are_in_playback_order_and_an_update_redraws_one(editor, ui, renderer, hold):
+    ui.load(script={"steps": 25, "sections": 100, "prompt": MARKUP})
+    hold("step 2400")
     ui.queue()
     expect(ui.own(".oricache-headline")).to_contain_text("of 2400 computed) so far")
     assert [any(row) for row in ui.rows()] == [False] * 3 + [True] * 96 + [False]  # the last was restored
     expect(ui.own(".oricache-prompt")).to_have_text([MARKUP, "later"])
-    costs = ui.update_costs(section=97, count=25)
+    costs, redrawn = ui.update(section=97, count=25)
     print(f"one update: {statistics.median(costs):.1f} ms, at most {max(costs):.1f}")
-    assert statistics.quantiles(costs)[0] < 16  # the lower quartile, which a busy machine disturbs less
+    assert redrawn == 1
     assert any(ui.rows()[2])
     editor.page.screenshot(path=ROOT / "output" / "screenshots" / f"sections-{renderer}.png")
 

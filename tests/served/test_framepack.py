@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import workflow_files
 from environment import OLDEST, ROOT
+from panel_kit import Panels
 from playwright.sync_api import expect
 from served_kit import demo_workflow, ids_of, inputs_of, reported_runs, with_miniatures
 
@@ -12,13 +13,6 @@ pytestmark = pytest.mark.xdist_group("server")
 expect.set_options(timeout=30_000)
 
 SAMPLER = "ARCacheFramePackSampler"
-# In the page, as a miniature would finish before a click from outside arrived.
-PRESS_WHEN = """const timer = setInterval(() => {
-    const stop = document.querySelector('.framepack-stop:enabled');
-    if (!stop?.parentNode.textContent.match(it)) return;
-    stop.click();
-    clearInterval(timer);
-}, 20)"""
 
 
 def saved_video(server, prompt, outputs):
@@ -37,7 +31,7 @@ def report(prompt, outputs):
 
 @pytest.mark.newest_only
 @pytest.mark.parametrize("vue", [False, True], ids=["classic", "vue"])
-def test_watch_stop_keep_and_carry_on(editor, server, vue):
+def test_watch_stop_keep_and_carry_on(editor, server, hold, vue):
     editor.setting("Comfy.VueNodes.Enabled", vue)
     editor.load(demo_workflow("video"))
     editor.look_at(SAMPLER)
@@ -52,24 +46,28 @@ def test_watch_stop_keep_and_carry_on(editor, server, vue):
     assert next(node for node in saved["nodes"] if node["type"] == SAMPLER)["widgets_values"][-1] is True
     assert not any("panel" in name for name in inputs_of(prompt, SAMPLER))
 
-    def stopped_after(shown):
-        """Queues the unchanged graph, and stops it once the panel matches this pattern."""
-        editor.js(PRESS_WHEN, shown)
-        with editor.page.expect_response(lambda response: response.url.endswith("/api/prompt")) as queued:
-            editor.js("await app.queuePrompt(0)")
-        outputs = server.wait(queued.value.json()["prompt_id"])["outputs"]
-        run = report(prompt, outputs)
-        assert frames_saved(server, prompt, outputs) == 36 * run["sections"] + 1 < 721
-        expect(panel).to_contain_text(f"{run['sections']} of 20 sections done")
+    def stopped_after(sections):
+        """Queues the unchanged graph."""
+        release = hold(f"section {sections}")
+        prompt_id = Panels(editor).queue()
+        expect(panel.get_by_text("Stop and keep")).to_be_enabled()
+        expect(panel).to_contain_text(f"{sections} of 20 sections done")
+        panel.get_by_text("Stop and keep").dblclick()
+        expect(panel).to_contain_text("Stopping after this one.")
+        release()
+        outputs = server.wait(prompt_id)["outputs"]
+        assert frames_saved(server, prompt, outputs) == 36 * sections + 1
         expect(panel).to_contain_text("Stopped and kept.")
-        return run
+        return report(prompt, outputs)
 
-    first = stopped_after("[1-9] of 20 sections done")
-    assert first["restored"] == []
-    if not vue:  # ComfyUI must not serve the shortened video from its cache
-        second = stopped_after(f"{first['sections']} restored")
-        assert second["restored"] == list(range(first["sections"]))
-        assert second["evaluations"] == 6 * (second["sections"] - first["sections"])
+    first = stopped_after(2)
+    assert (first["sections"], first["restored"], first["evaluations"]) == (2, [], 12)
+    second = stopped_after(5)  # ComfyUI must not serve the shortened video from its cache
+    assert (second["sections"], second["restored"], second["evaluations"]) == (5, [0, 1], 18)
+    expect(panel).to_contain_text("2 restored")
+    late = server.call("/oricache/framepack")[-1]
+    server.call(f"/oricache/framepack/{late['run']}/stop", {})
+    assert server.call("/oricache/framepack")[-1]["status"] == "kept"
 
     screen = panel.locator("canvas").element_handle()
     before = screen.evaluate("screen => screen.toDataURL()")
@@ -77,6 +75,10 @@ def test_watch_stop_keep_and_carry_on(editor, server, vue):
     panel.get_by_text("Pause").click()
     expect(panel.get_by_text("Play")).to_be_visible()
     editor.page.screenshot(path=ROOT / "output" / "screenshots" / f"framepack-{'vue' if vue else 'classic'}.png")
+
+    editor.load(saved)  # another tab, with the same workflow id
+    assert editor.exported()[0]["id"] == saved["id"]
+    expect(panel).to_contain_text("Finished sections play here")
     editor.setting("Comfy.VueNodes.Enabled", False)
 
 

@@ -113,7 +113,9 @@ def test_compare_feeds_its_tau_to_the_patch_node_and_can_be_cancelled(server, sc
     prompt = shipped(ROOT / "workflows" / "OriCache Compare.json", schemas)
     inputs_of(prompt, "OriCacheCompare").update(steps=9000)
     queued = server.queue(prompt)
-    time.sleep(2)
+    while "/9000 [" not in (server.base / "server.log").read_text(errors="replace"):  # its progress bar
+        assert not server.call(f"/history/{queued}")
+        time.sleep(0.05)
     server.call("/interrupt", {})
     assert server.wait(queued)["status"]["messages"][-1][0] == "execution_interrupted"
 

@@ -34,7 +34,7 @@ REGIMES = {"megapixel": Regime(0.4, 3.5), "native": Regime(3.16, 1.0)}
 
 
 def with_shift(model, shift):
-    multiplier = getattr(model.model.model_sampling, "multiplier", 1)
+    multiplier = getattr(model.get_model_object("model_sampling"), "multiplier", 1)
     shifted = ModelSamplingSD3().patch(model, shift, multiplier)[0]
     shifted.get_model_object("model_sampling").sigmas.clamp_(max=1)  # rounding past 1 breaks some samplers
     return shifted

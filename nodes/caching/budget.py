@@ -87,7 +87,9 @@ def _gap_costs(solver: Solver, stream: Stream, longest: int) -> np.ndarray:
         errors, lengths = _gap_errors(_spread(solver.clock(stream)), weights, longest)
         return errors / lengths.clip(1e-9)
     progress = _spread(stream.progress(solver.sigmas))
-    return np.square(_gap_errors(progress, np.append(np.diff(progress), 0), longest)[0])
+    # A multistep solver magnifies a forecast's error, and then the error of the next prediction, which is taken there.
+    weights = np.append(np.diff(progress), 0) * np.square(solver.overshoot())
+    return np.square(_gap_errors(progress, weights, longest)[0])
 
 
 def place(solver: Solver, streams: Sequence[Stream], count: int, start: int = 0, limit: float = math.inf) -> Plan:

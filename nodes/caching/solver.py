@@ -14,6 +14,7 @@ LAGS = 16  # evaluations; ComfyUI's multistep samplers reach back four, and some
 DRIFT = 0.2  # under fresh noise, the weight that a stream's own clock keeps
 PASSING = 0.3  # how much of a move that the solver takes back, or of CFG++'s pull, still reaches the result
 STOCHASTIC = 0.08  # fresh noise, as a share of all the noise, below which it is ignored
+MOST_OVERSHOOT = 4.0
 RENOISED = 0.9
 RISE = 1.06  # samplers that understate sigma to add detail rise by less when they stop
 FEWEST_FREE, MOST_FREE = 64, 1024  # elements, to judge a sampler by
@@ -67,6 +68,12 @@ class Solver:
         if self.guessed:  # any stage of a step may be the one that counts
             return np.lib.stride_tricks.sliding_window_view(np.pad(net, 1), 3).max(1)
         return net + PASSING * (passing[:, 0] - abs(lasting[:, 0]) + self.cfg**2 * passing[:, 1:].sum(1))
+
+    def overshoot(self) -> np.ndarray:
+        """How many times further than Euler's step each prediction first moves the latent."""
+        euler = 1 - np.append(self.sigmas[1:], 0) / self.sigmas.clip(1e-12)
+        ratios = np.divide(abs(self.gains[1:, 0, 0]), euler, out=np.ones(len(euler)), where=euler > TOLERANCE)
+        return ratios.clip(1, MOST_OVERSHOOT)
 
     def force_reasons(self) -> list[Reason | None]:
         """Why each evaluation cannot be forecast, if so."""

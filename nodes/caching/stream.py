@@ -10,8 +10,8 @@ from torch import Tensor
 
 LAYOUT = 0.3  # the noise ratio at which layout settles, over the root of the latent's element count
 LATE_WEIGHT = 0.43  # progress is this power of the relative noise level; lower favours late steps
-JACOBIAN = 0.8  # how much of a small shift of the latent the denoiser follows, once layout has settled
-NOISE_FOLLOWED = 0.5  # likewise for a sampler's fresh noise
+SMOOTH_MISS = 0.7  # of a smooth model's forecasts; what they miss beyond this is noise, which the denoiser removes
+NOISE_FOLLOWED = 0.2  # how much of a sampler's fresh noise the denoiser follows; more leaves speckle
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,11 @@ class Stream:
         followed = NOISE_FOLLOWED if stochastic else 1.0
         return float(alpha * (1 - kappa * (1 - followed))), float(kappa * (1 - (1 - s) * followed))
 
-    def jacobian(self, sigma: float) -> float:
-        """∂ denoised / ∂x, in the directions in which forecasts err."""
+    def jacobian(self, sigma: float, miss: float) -> float:
+        """∂ denoised / ∂x, in the directions in which forecasts err. `miss` is the latest one's, or NaN."""
         s, alpha, kappa = self._flow_level(sigma)
-        own = JACOBIAN * (1 - s) / ((1 - s) ** 2 + (1.5 * s / self.layout_ratio) ** 2)
+        followed = SMOOTH_MISS / max(1.0 if math.isnan(miss) else miss, SMOOTH_MISS)
+        own = followed * (1 - s) / ((1 - s) ** 2 + (1.5 * s / self.layout_ratio) ** 2)
         return float(alpha * (1 - kappa * (1 - own)))
 
 

@@ -70,7 +70,7 @@ class Tuned(Method):
         policy, was_stochastic = self._policy, self._solver.stochastic
         reason = policy.decide(sigma, readings)
         for offset in self.state.offsets:
-            offset.advance(policy.now, self._solver.carry[policy.now])
+            offset.advance(self._solver.carry[policy.now])
         self.accumulated, self.threshold = policy.now - policy.latest, policy.due - policy.latest
         if policy.latest == policy.now - 1:
             self.least_history = 1 if self._solver.stochastic or not policy.latest else 2
@@ -174,15 +174,19 @@ class Tuned(Method):
             changes.append(np.stack([share * change, negative * change][: solver.gains.shape[1]], 1))
             values += [branch.latest[index], *history.values]
             new_shares += share * change[:, 0]
-        now, later = revision(solver, stream, gap, np.concatenate(changes, 2), new_shares)
+        jacobian = stream.jacobian(sigma, self._misses[index])
+        now, later = revision(solver, stream, gap, np.concatenate(changes, 2), new_shares, jacobian)
 
-        shift = weighted_sum(now.tolist(), values, guided.device)
         mask = None if self.state.mask is None else parts_of(self.state.mask, self._streams)[index]
-        for evaluation, weights in later.items():
-            push = weighted_sum(weights.tolist(), values, guided.device)
-            self.state.offsets[index].add(push if mask is None else push.mul_(mask), evaluation)
-        seen = shift if mask is None else shift.mul_(mask) * mask
-        (follows, scale), jacobian = stream.split(sigma, solver.stochastic), stream.jacobian(sigma)
+
+        def mix(weights: list[float]) -> Tensor:
+            total = weighted_sum(weights, values, guided.device)
+            return total if mask is None else total.mul_(mask)
+
+        shift = mix(now.tolist())
+        self.state.offsets[index].add_later(later, mix, float(np.linalg.norm(now)))
+        seen = shift if mask is None else shift * mask
+        follows, scale = stream.split(sigma, solver.stochastic)
         for branch in branches:
             branch.latest[index].add_(seen, alpha=(jacobian - follows) / scale)
         guided = guided.add(seen, alpha=jacobian)
@@ -205,5 +209,5 @@ class Tuned(Method):
         final = self._policy.now + 1
         carry = self._solver.carry[final] if final == self.evaluations else 0.0
         for offset in self.state.offsets:
-            offset.advance(final, carry)
+            offset.advance(carry)
         return self._offset()

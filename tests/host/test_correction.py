@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from unittest import mock
 
 import comfy.model_base
 import comfy.samplers
@@ -10,14 +11,13 @@ import pytest
 import torch
 from comfy.k_diffusion.sampling import sample_euler
 from miniatures import kit
-from oricache.nodes.caching import correction
 from oricache.nodes.caching.forecast import ROUGHNESS, kriging
-from oricache.nodes.caching.solver import LAGS
 from oricache.nodes.caching.stream import Stream
 from oricache.nodes.framepack.solver import sample_unipc
 from oricache.nodes.host.dry_run import solver_of
 
 SHAPE = (1, 16, 4, 4)
+MISS = 1.0  # the toy model's Jacobian is the one assumed at this miss
 UNCACHED = {"dpm_adaptive", "lcm", "heunpp2"}
 
 
@@ -36,15 +36,16 @@ def run(model, sampler, sigmas, predict, mask=None):
         return comfy.samplers.sample(*arguments, disable_pbar=True, seed=0)
 
 
-def check_against_a_replay(model, records, sampler, sigmas, flow=True, mask=None):
+def check_against_a_replay(model, records, sampler, sigmas, flow=True, mask=None, relaxation=1.0):
     """A model with the assumed Jacobian: the result must be the sampler's own, had it been given hindsight's values."""
     stream, waves = Stream(256, flow), torch.randn(2, 2, *SHAPE, generator=torch.manual_seed(1))
 
     def toy(x, sigma, index):
         phase = float(stream.clock(sigma))
-        return 0.3 * (waves[index, 0] * np.sin(phase) + waves[0, 1] * np.cos(phase)) + stream.jacobian(sigma) * x
+        return 0.3 * (waves[index, 0] * np.sin(phase) + waves[0, 1] * np.cos(phase)) + stream.jacobian(sigma, MISS) * x
 
-    result = run(kit.cached(model, tau=8), sampler, sigmas, toy, mask)
+    with mock.patch.object(Stream, "jacobian", lambda self, sigma, _, full=Stream.jacobian: full(self, sigma, MISS)):
+        result = run(kit.cached(model, tau=8), sampler, sigmas, toy, mask)
     solver = solver_of(sampler, sigmas, model.get_model_object("model_sampling"))
     steps, stochastic = records[0].steps, solver.stochastic
     computed = [k for k, step in enumerate(steps) if step.computed]
@@ -55,7 +56,8 @@ def check_against_a_replay(model, records, sampler, sigmas, flow=True, mask=None
         k = next(calls[index])
         follows, scale = stream.split(sigma, stochastic)
         if k in computed:
-            known[k, index] = (toy(x, sigma, index) - follows * x) / scale
+            y = (toy(x, sigma, index) - follows * x) / scale
+            known[k, index] = known.get((k, index), y).lerp(y, relaxation)
             return toy(x, sigma, index)
         before = list({round(clocks[j], 4): j for j in computed if j < k}.values())[-2:]
         around = [*before, min(j for j in computed if j > k)]
@@ -63,7 +65,7 @@ def check_against_a_replay(model, records, sampler, sigmas, flow=True, mask=None
         return follows * x + scale * sum(w * known.get((j, index), 0) for w, j in zip(weights, around, strict=True))
 
     expected = torch.zeros(SHAPE)
-    for _ in range(60):
+    for _ in range(200):
         calls, previous = [itertools.count(), itertools.count()], expected
         expected = run(model, sampler, sigmas, replay, mask)
         if (expected - previous).abs().max() < 1e-5 * expected.abs().max():
@@ -71,11 +73,16 @@ def check_against_a_replay(model, records, sampler, sigmas, flow=True, mask=None
     assert (result - expected).abs().max() < 1e-3 * expected.abs().max()
 
 
+@pytest.mark.parametrize("name", ["lms", "ipndm", "ipndm_v"])
+def test_the_offset_is_exact_when_a_long_last_step_magnifies_old_echoes(trained, records, name):
+    model = kit.with_shift(trained("sd35"), 3)
+    sampler, sigmas = comfy.samplers.sampler_object(name), kit.sigmas(model, "normal", 16)[1:]
+    check_against_a_replay(model, records, sampler, sigmas, relaxation=0.4)  # or the replay itself diverges
+
+
 @pytest.mark.newest_only
 @pytest.mark.parametrize("name", [name for name in comfy.samplers.SAMPLER_NAMES if name not in UNCACHED])
-def test_the_offset_is_exact_for_every_solver(trained, records, name, monkeypatch):
-    monkeypatch.setattr(correction, "NEGLIGIBLE", 0)
-    monkeypatch.setattr(correction, "MOST_PENDING", LAGS)  # lms and ipndm echo for longer than memory is spent on
+def test_the_offset_is_exact_for_every_solver(trained, records, name):
     model = trained("sd35")
     check_against_a_replay(model, records, comfy.samplers.sampler_object(name), kit.sigmas(model, "simple", 14)[1:])
 
@@ -107,7 +114,7 @@ def test_a_dry_run_spends_no_random_numbers_and_changes_no_sigmas(trained):
         return torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1:3].__repr__()
 
     before, sigmas = states(), torch.linspace(1, 0, 5)
-    solver = solver_of(comfy.samplers.KSAMPLER(spendthrift), sigmas, trained("sd35").model.model_sampling)
+    solver = solver_of(comfy.samplers.KSAMPLER(spendthrift), sigmas, trained("sd35").get_model_object("model_sampling"))
     assert solver.gains[1:4, 0, 0] == pytest.approx([1 / 4, 1 / 3, 1 / 2])
     assert states() == before and sigmas[-1] == 0
 
@@ -117,7 +124,7 @@ def test_samplers_that_hold_state_or_are_not_linear_are_not_dry_run(trained):
         return sample_euler(lambda *args, **extra: model(*args, **extra).clamp(-3, 3), x, sigmas, **options)
 
     generator = torch.Generator()
-    state, sampling = generator.get_state(), trained("sd35").model.model_sampling
+    state, sampling = generator.get_state(), trained("sd35").get_model_object("model_sampling")
     own_noise = {"noise_sampler": lambda *_: torch.randn(1, generator=generator)}
     for sampler in (
         comfy.samplers.KSAMPLER(clamping),

@@ -9,7 +9,7 @@ import comfy.samplers
 import pytest
 import torch
 from bench import baselines, forecasts, metrics
-from miniatures import kit
+from miniatures import kit, rough
 
 pytestmark = pytest.mark.newest_only
 
@@ -89,6 +89,24 @@ def test_the_pretrained_model_keeps_its_detail_under_dpmpp_2m_and_karras(pretrai
     assert kit.psnr(model, cached, reference) >= max(kit.psnr(model, fewer, reference) - 2, 40)
     kept = metrics.fine_detail(kit.pixels(model, cached)) / metrics.fine_detail(kit.pixels(model, reference))
     assert kept.mean() == pytest.approx(1, abs=0.05)
+
+
+def test_fresh_noise_leaves_no_coloured_speckle_at_the_fast_preset(pretrained):
+    model, options = pretrained.flow_model(), {"sampler": "euler_ancestral", **pretrained.inputs(2)}
+    pictures = (kit.pixels(model, kit.sample(one, 20, SEED, **options)) for one in (kit.cached(model, tau=3), model))
+    cached, reference = (metrics.fine_detail(one - one.mean(1, keepdim=True)) for one in pictures)
+    assert (cached / reference).mean() < 1.5
+
+
+@pytest.mark.parametrize(
+    ("sampler", "scheduler", "steps", "tau", "lead"),
+    [("res_multistep", "simple", 12, 1.5, 2), ("res_multistep", "simple", 8, 6, 0), ("lms", "normal", 20, 1.5, 2)],
+)
+def test_solvers_that_overshoot_beat_fewer_steps_on_the_rough_model(records, sampler, scheduler, steps, tau, lead):
+    model = kit.with_shift(rough.load(), 3)
+    sample = functools.partial(kit.sample, seed=SEED, batch=BATCH, cfg=1.0, sampler=sampler, scheduler=scheduler)
+    reference, cached = sample(model, steps), sample(kit.cached(model, tau=tau), steps)
+    assert kit.psnr(model, cached, reference) >= kit.psnr(model, sample(model, records[0].computed), reference) + lead
 
 
 @pytest.mark.parametrize(("tau", "count"), [(5, 9), (2.5, 13)])

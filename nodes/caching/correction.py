@@ -19,6 +19,12 @@ class Offset:
     def __init__(self) -> None:
         self.clear()
 
+    def clear(self) -> None:
+        self.value: Tensor | None = None
+        # What a multistep solver has yet to add at each later evaluation, as weights on the basis.
+        self._basis: list[Tensor] = []
+        self._pushes = np.zeros((LAGS, 0))
+
     def add(self, change: Tensor) -> None:
         """Takes over `change`."""
         self.value = change if self.value is None else change.add_(self.value)
@@ -41,12 +47,6 @@ class Offset:
         if self._basis:
             self.add(weighted_sum(self._pushes[0].tolist(), self._basis, self._basis[0].device))
             self._pushes = np.pad(self._pushes[1:], [(0, 1), (0, 0)])
-
-    def clear(self) -> None:
-        self.value: Tensor | None = None
-        # What a multistep solver has yet to add at each later evaluation, as weights on the basis.
-        self._basis: list[Tensor] = []
-        self._pushes = np.zeros((LAGS, 0))
 
 
 def revision(

@@ -4,6 +4,7 @@ import errno
 import hashlib
 import os
 import shutil
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,13 @@ def _seal(key: str, body: bytes) -> bytes:
     return hashlib.sha256(key.encode() + body).digest()
 
 
+def _mark_used(path: Path) -> None:
+    """The file system's own clock is too coarse to order uses in quick succession."""
+    now = time.time_ns()
+    with suppress(OSError):
+        os.utime(path, ns=(now, now))
+
+
 def read(key: str) -> Finished | None:
     """None if it is absent or damaged."""
     path = folder() / f"{key}.section"
@@ -40,8 +48,7 @@ def read(key: str) -> Finished | None:
         return None
     if data[:_SEAL] != _seal(key, body := data[_SEAL:]):
         return None
-    with suppress(OSError):
-        os.utime(path)
+    _mark_used(path)
     tensors = safetensors.torch.load(body)
     latent = tensors.pop("latent")
     return Finished(latent, {int(index): path for index, path in tensors.items()})
@@ -73,6 +80,7 @@ def write(key: str, section: Finished) -> None:
             file.writelines([_seal(key, body), body])
             file.flush()
             os.fsync(file.fileno())
+        _mark_used(partial)
         partial.replace(folder() / f"{key}.section")
     finally:
         partial.unlink(missing_ok=True)

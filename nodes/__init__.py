@@ -34,7 +34,7 @@ class OriCacheExtension(ComfyExtension):
     async def on_load(self) -> None:
         if add_route := _part("reporting.route", "add_route"):
             add_route()
-        if add_routes := _part("framepack.live", "add_routes"):
+        if add_routes := _part("framepack.sampling.live", "add_routes"):
             add_routes()
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:

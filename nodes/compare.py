@@ -5,8 +5,8 @@ import comfy.samplers
 from comfy_api.latest import io, ui
 
 from .caching.settings import OriCacheSettings
-from .reporting.comparison import MIN_PSNR, TAUS, compare, parse_taus
-from .reporting.sampling import Job
+from .comparing.comparison import MIN_PSNR, TAUS, compare, parse_taus
+from .comparing.sampling import Job
 from .reporting.store import COMPARE_NODE, running_digest
 from .widgets import CATEGORY, advanced_inputs, forecast_inputs, optional, profile_input, seed_input
 

@@ -1,6 +1,6 @@
 from comfy_api.latest import io, ui
 
-from .reporting.results import Result, compare_results
+from .comparing.results import Result, compare_results
 from .widgets import CATEGORY
 
 

@@ -2,7 +2,7 @@ from typing import Any
 
 from comfy_api.latest import io
 
-from .framepack.decoding import MODE_KEY, decode
+from .framepack.frames.decoding import MODE_KEY, decode
 from .framepack.sections import FORWARD
 from .widgets import FRAMEPACK_CATEGORY
 

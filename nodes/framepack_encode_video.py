@@ -4,9 +4,9 @@ from comfy_api.latest import io, ui
 from torch import Tensor
 
 from .caching.settings import check_range
-from .framepack.buckets import RESOLUTION, bucket_for, fit
-from .framepack.clips import retimed
-from .framepack.decoding import MODE_KEY, check_vae
+from .framepack.frames.buckets import RESOLUTION, bucket_for, fit
+from .framepack.frames.clips import retimed
+from .framepack.frames.decoding import MODE_KEY, check_vae
 from .framepack.sections import FORWARD, FPS
 from .framepack_fit_image import resolution_input
 from .widgets import FRAMEPACK_CATEGORY

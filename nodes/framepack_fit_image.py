@@ -1,7 +1,7 @@
 from comfy_api.latest import io
 from torch import Tensor
 
-from .framepack.buckets import RESOLUTION, bucket_for, fit, flatten
+from .framepack.frames.buckets import RESOLUTION, bucket_for, fit, flatten
 from .widgets import FRAMEPACK_CATEGORY
 
 BACKGROUND = "white"

@@ -1,7 +1,7 @@
 from comfy_api.latest import io
 
-from .framepack.checkpoint import WEIGHT_DTYPES, load
-from .framepack.files import locate, model_names
+from .framepack.model.checkpoint import WEIGHT_DTYPES, load
+from .framepack.model.files import locate, model_names
 from .widgets import FRAMEPACK_CATEGORY
 
 

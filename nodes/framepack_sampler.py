@@ -4,10 +4,10 @@ from typing import Any
 from comfy_api.latest import io
 
 from .caching.settings import FIRST_SECTIONS, WATCHED_TOKENS, ARCacheSettings
-from .framepack.decoding import MODE_KEY
-from .framepack.job import Job
-from .framepack.live import early_stops
-from .framepack.sampling import sample
+from .framepack.frames.decoding import MODE_KEY
+from .framepack.sampling.job import Job
+from .framepack.sampling.live import early_stops
+from .framepack.sampling.video import sample
 from .framepack.sections import FORWARD, INVERTED, MAX_SECONDS
 from .widgets import FRAMEPACK_CATEGORY, forecast_inputs, limit_inputs, seed_input
 

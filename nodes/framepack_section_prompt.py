@@ -1,7 +1,7 @@
 from comfy_api.latest import io, ui
 
 from .caching.settings import check_range
-from .framepack.prompts import Conditioning, add_prompt, place_of
+from .framepack.sampling.prompts import Conditioning, add_prompt, place_of
 from .framepack.sections import MAX_SECONDS, section_count
 from .widgets import FRAMEPACK_CATEGORY
 

@@ -2,7 +2,7 @@ from typing import Any
 
 from comfy_api.latest import io
 
-from .framepack.text import encode
+from .framepack.sampling.text import encode
 from .widgets import FRAMEPACK_CATEGORY
 
 

@@ -14,7 +14,7 @@ if os.environ.get("PYTEST_XDIST_WORKER"):
 @pytest.fixture(autouse=True)
 def records(monkeypatch):
     """The record of every run in the test, oldest first."""
-    from oricache.nodes.framepack import sampling
+    from oricache.nodes.framepack.sampling import video as sampling
     from oricache.nodes.host import patch
     from oricache.nodes.reporting import store
 

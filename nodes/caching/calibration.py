@@ -12,7 +12,8 @@ from .engine import Method, Readings
 from .measurement import Measurement, Spectrometer
 from .policy import Policy
 from .profile import MOST_FACTOR, Part, advice_text
-from .record import Reason, Record, Step
+from .reasons import Reason
+from .record import Record, Step
 from .settings import CacheSettings
 from .solver import Solver
 from .state import Branch

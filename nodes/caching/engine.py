@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from .forecast import History
-from .record import Reason, Record, Step
+from .reasons import Reason
+from .record import Record, Step
 from .settings import CacheSettings
 from .state import Branch, State
 from .tensors import fetch

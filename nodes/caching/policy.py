@@ -7,7 +7,7 @@ import numpy as np
 
 from .budget import ALWAYS, WARM_UP, evaluation_budget, place
 from .engine import Readings
-from .record import Reason
+from .reasons import Reason
 from .solver import Solver, Watch
 from .stream import Stream
 from .trajectory import Trajectory

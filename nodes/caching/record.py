@@ -3,9 +3,9 @@
 import math
 from collections import Counter
 from dataclasses import asdict, dataclass, field, fields
-from enum import Enum
 from typing import Any
 
+from .reasons import Reason
 from .settings import CacheSettings
 
 _SYMBOLS = {"tau": "τ", "delta": "δ", "alpha": "α", "cache_order": "cache order"}  # as the widgets show them
@@ -23,38 +23,6 @@ def duration(seconds: float) -> str:
 def savings(seconds: float, saved: float | None, computed: int, evaluations: int) -> str:
     estimate = f", about {duration(saved)} saved" if saved and saved >= 0.005 else ""
     return f"{duration(seconds)}{estimate} ({computed} of {evaluations} computed)"
-
-
-class Reason(str, Enum):
-    """Why an evaluation was computed."""
-
-    DUE = "the accumulated score reached the threshold"
-    PLANNED = "the budget of computed steps placed one here"
-    OFF = "the cache is off (its threshold is 0)"
-    FEW_STEPS = "the run has too few steps to skip any safely"
-    LOW_THRESHOLD = "the threshold is too low to skip any of so few steps; raise it to skip"
-    CALIBRATING = "the model is being measured, so every step is computed"
-    WARM_UP = "the first steps are always computed"
-    LAST = "the last step is always computed"
-    OUTSIDE_RANGE = "outside start_percent to end_percent"
-    SKIP_CAP = "max_consecutive_skips was reached"
-    NOT_FINITE = "a score or forecast was not finite"
-    CHANGED = "a prompt, ControlNet, hook, guidance pass or context window changed"
-    STOCHASTIC = "the sampler began to add noise"
-    MASKED = "the mask leaves too little free to tell what the sampler does"
-    RIVAL = "another cache is acting on this model"
-    TILED = "the model runs in tiles or pieces, which cannot be followed from step to step"
-    RESIZED = "the sampler changes the latent's size"
-    UNSTABLE = "the sampler would magnify a forecast's error too much"
-    STATEFUL = "the model keeps state between calls (a KV cache), so every call must run"
-    NO_HOOKS = "the model's blocks could not be hooked; method=tuned needs no hooks"
-    BYPASSED = "the guider calls the model in a way that the cache cannot see"
-    SEVERAL = "the guider hands the sampler several predictions, as for an inner loop"
-    RISING = "the sampler steps back to higher noise"
-    OFF_SCHEDULE = "the sampler chooses its own noise levels"
-    RENOISED = "the sampler replaces most of the noise at each step"
-    INNER_LOOP = "the sampler adds noise and evaluates again at one noise level"
-    FIRST_SECTION = "the first section of a prompt is fully computed"
 
 
 @dataclass

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .record import Reason
+from .reasons import Reason
 from .stream import Stream
 from .trajectory import TOLERANCE, Trajectory
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .correction import Offset
 from .forecast import History
-from .record import Reason
+from .reasons import Reason
 from .tensors import subsample
 
 sample = partial(subsample, size=1 << 13)

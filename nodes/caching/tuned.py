@@ -10,9 +10,10 @@ from torch import Tensor
 from .correction import Offset, revision
 from .engine import Method, Readings
 from .forecast import ROUGHNESS, History, kriging, slope_kept
-from .oricache import change_products, score
+from .paper.oricache import change_products, score
 from .policy import Policy
-from .record import Reason, Record, Step
+from .reasons import Reason
+from .record import Record, Step
 from .settings import ARCacheSettings, OriCacheSettings
 from .solver import Solver
 from .state import Branch, sample

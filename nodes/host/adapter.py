@@ -12,7 +12,7 @@ from comfy.patcher_extension import WrappersMP, add_wrapper_with_key, copy_neste
 from torch import Tensor
 
 from ..caching.engine import Engine, Unforeseen
-from ..caching.record import Reason
+from ..caching.reasons import Reason
 from . import rivals
 from .calls import Call
 from .passes import KEY, Executor, Passes, Wrap
@@ -43,10 +43,17 @@ class _AboveWindows:
 
 
 class Run:
-    def __init__(self, passes: Callable[[], Passes], off: Reason | None, on_step: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        passes: Callable[[], Passes],
+        off: Reason | None,
+        on_step: Callable[[], None],
+        section: int,
+        forced: Reason | None,
+    ) -> None:
         self._new_passes, self._on_step = passes, on_step
         self._passes = passes()
-        self.engine, self._record = Engine(self._passes.method, off), self._passes.method.record
+        self.engine, self._record = Engine(self._passes.method, off, forced, section), self._passes.method.record
         self._tiles: list[_Tile] = []
         self._first_sigma: float | None = None  # while the tiles are being counted
         self._calls = 0

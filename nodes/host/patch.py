@@ -9,10 +9,11 @@ from comfy.patcher_extension import WrappersMP
 from torch import Tensor
 
 from ..caching.calibration import Calibration
-from ..caching.oricache import OriCache
+from ..caching.paper.oricache import OriCache
+from ..caching.paper.residual import ResidualMethod
 from ..caching.profile import Part, Profile, parse_profile
-from ..caching.record import Reason, Record
-from ..caching.residual import ResidualMethod
+from ..caching.reasons import Reason
+from ..caching.record import Record
 from ..caching.settings import ARCacheSettings, OriCacheSettings
 from ..caching.stream import Stream
 from ..caching.trajectory import Trajectory
@@ -74,6 +75,8 @@ def start_run(
     paper: Callable[[Trajectory], ResidualMethod],
     profile: Profile | None = None,
     on_measured: Callable[[Part], None] | None = None,
+    section: int = 0,
+    forced: Reason | None = None,
 ) -> Run:
     """`paper` makes the node's published method. With `on_measured`, the run calibrates instead."""
     patcher = guider.model_patcher
@@ -88,16 +91,16 @@ def start_run(
 
         if profile:
             record.note("The profile is not used, as it serves method=tuned alone.")
-        return Run(lambda: BlockPasses(paper(trajectory), shapes), off, on_step)
+        return Run(lambda: BlockPasses(paper(trajectory), shapes), off, on_step, section, forced)
     solver = None if off else solver_of(sampler, sigmas, sampling, getattr(guider, "cfg", 1.0))
     streams: Sequence[Stream] = streams_of(patcher, shapes)
     if on_measured:
         method = partial(Calibration, settings, trajectory, record, streams, solver, shapes, on_measured)
-        return Run(lambda: Passes(method()), off, on_step)
+        return Run(lambda: Passes(method()), off, on_step, section, forced)
     if profile and not off:
         streams, note = profile.applied(*identity(patcher), trajectory, streams)
         record.note(note)
-    return Run(lambda: WholePasses(Tuned(settings, trajectory, record, streams, solver)), off, on_step)
+    return Run(lambda: WholePasses(Tuned(settings, trajectory, record, streams, solver)), off, on_step, section, forced)
 
 
 def _why_off(patcher: ModelPatcher, trajectory: Trajectory) -> Reason | None:

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 import torch
 from oricache.nodes.caching import tensors
-from oricache.nodes.caching.arcache import MAX_LAMBDA, ARCache, FirstSection, relative_change
 from oricache.nodes.caching.forecast import SLOPE_MEMORY, History, kriging, slope_kept
-from oricache.nodes.caching.oricache import OriCache, change_products, score
-from oricache.nodes.caching.record import Reason, Step
+from oricache.nodes.caching.paper.arcache import MAX_LAMBDA, ARCache, FirstSection, relative_change
+from oricache.nodes.caching.paper.oricache import OriCache, change_products, score
+from oricache.nodes.caching.reasons import Reason
+from oricache.nodes.caching.record import Step
 from oricache.nodes.caching.settings import CacheSettings
 
 SEEDS = range(20)

@@ -3,7 +3,7 @@ import itertools
 import pytest
 import torch
 from miniatures import kit, video_kit, words
-from oricache.nodes.caching.record import Reason
+from oricache.nodes.caching.reasons import Reason
 
 HISTORY_TOKENS, NOISY_TOKENS = 4 + 4 + 32, 144  # at the miniature's size
 
@@ -66,7 +66,7 @@ class Naive:
     [(0, "all", 1.0), (1, "history", 1.0), (1, "history", 2.0), (2, "noisy", 1.0), (4, "history", 1.0)],
 )
 def test_paper_equals_the_naive_version(moving_shapes, records, monkeypatch, order, watched, cfg):
-    monkeypatch.setattr("oricache.nodes.caching.arcache.SAMPLE_SIZE", 1 << 20)
+    monkeypatch.setattr("oricache.nodes.caching.paper.arcache.SAMPLE_SIZE", 1 << 20)
     tokens = {"history": slice(HISTORY_TOKENS), "noisy": slice(HISTORY_TOKENS, None), "all": slice(None)}[watched]
     steps, delta, hooked = 14, 0.13, moving_shapes.clone()
     positive = Naive(hooked.model.diffusion_model, steps, delta, order, tokens)

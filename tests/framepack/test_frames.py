@@ -3,7 +3,7 @@ import torch
 from comfy.ldm.wan.vae import WanVAE
 from inprocess import run_node
 from miniatures.encoders import VAE
-from oricache.nodes.framepack.buckets import bucket_for
+from oricache.nodes.framepack.frames.buckets import bucket_for
 
 DECODE = "oricache.nodes.framepack_decode.ARCacheFramePackDecode"
 ENCODE = "oricache.nodes.framepack_encode_video.ARCacheFramePackEncodeVideo"

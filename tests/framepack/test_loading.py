@@ -5,7 +5,7 @@ import pytest
 import torch
 from inprocess import run_node
 from miniatures import kit, video_kit
-from oricache.nodes.framepack.files import model_names
+from oricache.nodes.framepack.model.files import model_names
 from safetensors.torch import save_file
 
 

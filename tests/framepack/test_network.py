@@ -5,7 +5,8 @@ import framepack_oracle as oracle
 import pytest
 import torch
 from miniatures import words
-from oricache.nodes.framepack import checkpoint, sections
+from oricache.nodes.framepack import sections
+from oricache.nodes.framepack.model import checkpoint
 
 
 def real_shapes():

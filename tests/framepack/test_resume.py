@@ -13,7 +13,8 @@ import torch
 from comfy_extras.nodes_model_advanced import RescaleCFG
 from inprocess import run_node
 from miniatures import video_kit, words
-from oricache.nodes.framepack import identity, live, store
+from oricache.nodes.framepack.resume import identity, store
+from oricache.nodes.framepack.sampling import live
 from safetensors.torch import load_file, save_file
 
 F1, INVERTED = "forward (F1)", "inverted"

@@ -19,8 +19,8 @@ from miniatures import kit, untrained, words
 from miniatures.encoders import VAE
 from oricache.nodes.compare import OriCacheCompare
 from oricache.nodes.compare_results import OriCacheCompareResults
-from oricache.nodes.reporting.comparison import parse_taus
-from oricache.nodes.reporting.results import compare_results
+from oricache.nodes.comparing.comparison import parse_taus
+from oricache.nodes.comparing.results import compare_results
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 SAMPLING = {"seed": 4, "steps": 20, "cfg": 3.5, "sampler_name": "euler", "scheduler": "simple", "denoise": 1.0}

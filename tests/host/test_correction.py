@@ -13,7 +13,7 @@ from comfy.k_diffusion.sampling import sample_euler
 from miniatures import kit
 from oricache.nodes.caching.forecast import ROUGHNESS, kriging
 from oricache.nodes.caching.stream import Stream
-from oricache.nodes.framepack.solver import sample_unipc
+from oricache.nodes.framepack.sampling.solver import sample_unipc
 from oricache.nodes.host.dry_run import solver_of
 
 SHAPE = (1, 16, 4, 4)

@@ -4,7 +4,7 @@ import random
 import pytest
 from artist_graphs import CASES, Graph, graph_with
 from miniatures import kit
-from oricache.nodes.caching.record import Reason
+from oricache.nodes.caching.reasons import Reason
 
 # The published rule is far from the uncached result in any graph. Reined in, it is close enough to show a fault.
 SETTINGS = {"tuned": {}, "paper": {"method": "paper", "start_percent": 0.25, "max_consecutive_skips": 2}}

@@ -12,7 +12,7 @@ from comfy.patcher_extension import WrappersMP
 from comfy_extras.nodes_differential_diffusion import DifferentialDiffusion
 from miniatures import kit, words
 from oricache.nodes.caching import tuned
-from oricache.nodes.caching.record import Reason
+from oricache.nodes.caching.reasons import Reason
 from oricache.nodes.host import patch
 
 SHAPE = (4, 16, 16, 16)

@@ -20,10 +20,11 @@ def test_a_moved_host_symbol_costs_only_the_nodes_that_need_it(monkeypatch, capl
 
 
 def test_the_mathematics_imports_no_comfyui():
-    for path in (environment.ROOT / "nodes" / "caching").glob("*.py"):
+    for path in (environment.ROOT / "nodes" / "caching").rglob("*.py"):
+        depth = len(path.relative_to(environment.ROOT / "nodes" / "caching").parts)
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import | ast.ImportFrom):
-                assert "comfy" not in ast.unparse(node) and getattr(node, "level", 0) < 2
+                assert "comfy" not in ast.unparse(node) and getattr(node, "level", 0) <= depth
 
 
 def test_the_metadata_agrees_with_what_is_tested():

@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from oricache.nodes.caching.record import Reason, Record, Step, duration
+from oricache.nodes.caching.reasons import Reason
+from oricache.nodes.caching.record import Record, Step, duration
 from oricache.nodes.caching.settings import ARCacheSettings, OriCacheSettings
 from oricache.nodes.reporting import report, stopwatch
 

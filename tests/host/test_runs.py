@@ -17,7 +17,7 @@ from comfy_extras import nodes_easycache
 from miniatures import kit, untrained
 from oricache.nodes.caching import tuned
 from oricache.nodes.caching.forecast import History
-from oricache.nodes.caching.record import Reason
+from oricache.nodes.caching.reasons import Reason
 from oricache.nodes.host.adapter import Run
 
 

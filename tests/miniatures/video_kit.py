@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import comfy.latent_formats
 import torch
 from inprocess import run_node
-from oricache.nodes.framepack import checkpoint
+from oricache.nodes.framepack.model import checkpoint
 
 from . import codec, drawing, words
 from .kit import WEIGHTS, Regime

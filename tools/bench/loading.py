@@ -12,7 +12,8 @@ import comfy.utils
 import numpy as np
 import torch
 from miniatures import encoders, kit, pretrained, rough, variants, video_kit, words
-from oricache.nodes.framepack import buckets, files
+from oricache.nodes.framepack.frames import buckets
+from oricache.nodes.framepack.model import files
 from PIL import Image, ImageOps
 
 from .recipes import Recipe

@@ -9,7 +9,7 @@ import comfy.sample
 import comfy.samplers
 import torch
 from miniatures import kit, variants, video_kit
-from oricache.nodes.framepack.decoding import decode
+from oricache.nodes.framepack.frames.decoding import decode
 from torch import Tensor
 
 from .recipes import Recipe

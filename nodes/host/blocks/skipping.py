@@ -12,8 +12,8 @@ import torch
 from comfy.patcher_extension import WrappersMP, add_wrapper_with_key, copy_nested_dicts
 from torch import Tensor
 
-from ...caching.record import Reason
-from ...caching.residual import ResidualMethod
+from ...caching.paper.residual import ResidualMethod
+from ...caching.reasons import Reason
 from ...caching.state import Branch
 from ..calls import COMPILE_KEY, Call, network_of
 from ..passes import KEY, Executor, Passes, Wrap

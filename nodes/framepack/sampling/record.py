@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..caching.record import Record
+from ...caching.record import Record
 
 
 @dataclass

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from .canvas import ACCENT, FAINT, INK, LINE, MARGIN, Canvas, wrapped
+from ..reporting.canvas import ACCENT, FAINT, INK, LINE, MARGIN, Canvas, wrapped
 from .fidelity import Spot, View
 
 GAIN = 8

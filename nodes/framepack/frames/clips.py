@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from .sections import FPS, FRAMES_PER_LATENT
+from ..sections import FPS, FRAMES_PER_LATENT
 
 
 def retimed(frames: int, fps: float) -> Tensor:

@@ -9,17 +9,18 @@ import latent_preview
 import torch
 from torch import Tensor
 
-from ..caching.arcache import ARCache, FirstSection
-from ..caching.record import Reason, Record
-from ..caching.settings import ARCacheSettings
-from ..host.passes import Executor
-from ..host.patch import is_patched, start_run, with_wrapper, without_caches
-from ..host.rivals import STOCK_CACHES
+from ...caching.paper.arcache import ARCache, FirstSection
+from ...caching.reasons import Reason
+from ...caching.record import Record
+from ...caching.settings import ARCacheSettings
+from ...host.passes import Executor
+from ...host.patch import is_patched, start_run, with_wrapper, without_caches
+from ...host.rivals import STOCK_CACHES
+from ..resume.store import Finished
+from ..sections import Section, noisy_tokens
 from .job import Job
 from .prompts import Prompt
-from .sections import Section, noisy_tokens
 from .solver import noise_levels, sample_unipc, shift_for
-from .store import Finished
 
 
 def plain_model(model: Any, note: Callable[[str], None]) -> Any:
@@ -127,10 +128,9 @@ class SectionSampler:
         run = start_run(
             executor.class_obj, record, self._on_step, sampler, sigmas, [noise.shape],
             lambda path: ARCache(settings, path, record, list(self._references), noisy_tokens(*noise.shape[3:])),
+            section=self._index,
+            forced=Reason.FIRST_SECTION if self._new_prompt and settings.first_section == "computed" else None,
         )  # fmt: skip
-        run.engine.section = self._index
-        if self._new_prompt and settings.first_section == "computed":
-            run.engine.forced = Reason.FIRST_SECTION
         return run.sample(executor, noise, latent, sampler, sigmas, *args, **kwargs)
 
     def _rescale(self, guidance: dict[str, Any]) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from comfy.ldm.wan.vae import WanVAE
 from torch import Tensor
 
-from .sections import CHANNELS, FRAMES_PER_LATENT, INVERTED, WINDOW
+from ..sections import CHANNELS, FRAMES_PER_LATENT, INVERTED, WINDOW
 
 MODE_KEY = "framepack_mode"  # in the LATENT
 

@@ -7,9 +7,9 @@ from comfy_execution.graph_utils import is_link
 from comfy_execution.progress import get_progress_state
 from comfy_execution.utils import get_executing_context
 
+from ..sections import FORWARD, INVERTED, SECTION_SECONDS
 from .job import Job
 from .prompts import Prompt
-from .sections import FORWARD, INVERTED, SECTION_SECONDS
 from .text import LLAMA_WIDTH, stock_tokenizer_is_wrong
 
 

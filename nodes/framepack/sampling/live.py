@@ -16,7 +16,7 @@ from comfy_execution.utils import get_executing_context
 from latent_preview import Latent2RGBPreviewer
 from torch import Tensor
 
-from ..reporting.store import keep_recent, running_tab, server
+from ...reporting.store import keep_recent, running_tab, server
 
 EVENT = "oricache.framepack"
 ROUTE = "/oricache/framepack"

@@ -16,7 +16,7 @@ from comfy.cli_args import args
 from comfy.weight_adapter import WeightAdapterBase
 from torch import Tensor
 
-from ..host.calls import COMPILE_KEY
+from ...host.calls import COMPILE_KEY
 
 _HOST = Path(comfyui_version.__file__).resolve().parent
 _HOST_FOLDERS = ("comfy", "comfy_api", "comfy_extras")
@@ -73,7 +73,7 @@ def digest(*values: Any) -> str:
 
 
 # Read at import, as an update on disk does not change the code that is running.
-CODE = digest([file.read_text(encoding="utf-8") for file in sorted(Path(__file__).parents[1].rglob("*.py"))])
+CODE = digest([file.read_text(encoding="utf-8") for file in sorted(Path(__file__).parents[2].rglob("*.py"))])
 
 
 def _arithmetic(device: torch.device) -> list[Any]:

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .forecast import sigma_distance
-from .record import Record
+from ..forecast import sigma_distance
+from ..record import Record
+from ..settings import ARCacheSettings
+from ..state import Branch
+from ..tensors import float_slices, subsample
+from ..trajectory import Trajectory
 from .residual import ResidualMethod
-from .settings import ARCacheSettings
-from .state import Branch
-from .tensors import float_slices, subsample
-from .trajectory import Trajectory
 
 MAX_LAMBDA = 4.0  # evenly spaced steps give less than 1; more than this means a denominator near zero
 SAMPLE_SIZE = 1 << 14

@@ -6,12 +6,13 @@ from collections.abc import Hashable, Iterator
 
 from torch import Tensor
 
-from .engine import Method, Readings
-from .forecast import History
-from .record import Reason, Record, Step
-from .settings import CacheSettings
-from .state import Branch
-from .trajectory import Trajectory
+from ..engine import Method, Readings
+from ..forecast import History
+from ..reasons import Reason
+from ..record import Record, Step
+from ..settings import CacheSettings
+from ..state import Branch
+from ..trajectory import Trajectory
 
 
 class ResidualMethod(Method):

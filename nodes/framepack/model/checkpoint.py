@@ -12,8 +12,8 @@ import comfy.model_patcher
 import torch
 from comfy.model_detection import count_blocks
 
+from ..resume.identity import digest, raw_bytes
 from .files import Stored, contents
-from .identity import digest, raw_bytes
 from .keys import Place, checkpoint_places
 from .lora import teach_lora_loaders
 from .model import FramePack, FramePackConfig

@@ -6,11 +6,11 @@ from typing import Any
 
 from torch import Tensor
 
-from ..caching.settings import check_choice, check_range
-from ..host.calls import network_of
-from .model import FramePack
+from ...caching.settings import check_choice, check_range
+from ...host.calls import network_of
+from ..model.model import FramePack
+from ..sections import CHANNELS, FORWARD, INVERTED, section_count
 from .prompts import Conditioning, Prompt, section_prompts
-from .sections import CHANNELS, FORWARD, INVERTED, section_count
 
 
 @dataclass(frozen=True, kw_only=True)

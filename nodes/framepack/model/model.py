@@ -8,8 +8,8 @@ import comfy.supported_models
 import torch
 from torch import Tensor
 
+from ..sections import WINDOW, history_tokens
 from .network import FramePackNetwork
-from .sections import WINDOW, history_tokens
 
 
 class FramePackConfig(comfy.supported_models.HunyuanVideo):

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .sections import SECTION_SECONDS
+from ..sections import SECTION_SECONDS
 
 MAX_TOKENS = 256
 FROM_SECTION = "framepack_from_section"

@@ -13,7 +13,7 @@ from comfy.patcher_extension import WrapperExecutor, WrappersMP, get_all_wrapper
 from einops import rearrange, reduce
 from torch import Tensor, nn
 
-from .sections import CHANNELS, COMPRESSION
+from ..sections import CHANNELS, COMPRESSION
 
 ROPE_THETA = 256
 NORM_EPSILON = 1e-6

@@ -6,10 +6,10 @@ from collections.abc import Hashable, Iterator, Sequence
 import torch
 from torch import Tensor
 
+from ..settings import OriCacheSettings
+from ..state import Branch
+from ..tensors import float_slices
 from .residual import ResidualMethod
-from .settings import OriCacheSettings
-from .state import Branch
-from .tensors import float_slices
 
 EPSILON = 1e-8
 MAX_LAMBDA = 100.0  # only a gap in sigma near zero reaches it

@@ -10,16 +10,16 @@ import comfy.model_management as management
 import torch
 from torch import Tensor
 
-from ..caching.settings import ARCacheSettings
-from ..reporting.store import reporting
-from . import store
+from ...caching.settings import ARCacheSettings
+from ...reporting.store import reporting
+from ..resume import store
+from ..resume.identity import Opaque, digest, model_digest
+from ..sections import CHANNELS, FORWARD, WINDOW, forward_sections, inverted_sections
 from .advice import advice
-from .identity import Opaque, digest, model_digest
 from .job import Job
 from .live import watched
 from .record import VideoRecord
 from .section_sampler import SectionSampler, plain_model
-from .sections import CHANNELS, FORWARD, WINDOW, forward_sections, inverted_sections
 
 
 def sample(job: Job, settings: ARCacheSettings) -> Tensor:

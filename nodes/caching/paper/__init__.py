@@ -1,0 +1,1 @@
+"""The two published methods, and the block residual that they share."""

@@ -1,0 +1,1 @@
+"""Measures how close a cached result is to the uncached one."""

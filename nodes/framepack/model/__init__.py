@@ -1,0 +1,1 @@
+"""FramePack's network, and how it is loaded."""

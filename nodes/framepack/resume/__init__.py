@@ -1,0 +1,1 @@
+"""Stores finished sections, under a digest of what made them."""

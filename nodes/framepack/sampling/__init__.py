@@ -1,0 +1,1 @@
+"""Generates a video, section by section."""

@@ -1,44 +1,85 @@
 """The pack's nodes, one to a file."""
 
-import importlib
 import logging
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from comfy_api.latest import ComfyExtension, io
 
-_NODES = {
-    "patch_model": "OriCachePatchModel",
-    "report": "OriCacheReport",
-    "compare": "OriCacheCompare",
-    "compare_results": "OriCacheCompareResults",
-    "framepack_loader": "ARCacheFramePackLoader",
-    "framepack_fit_image": "ARCacheFramePackFitImage",
-    "framepack_encode_video": "ARCacheFramePackEncodeVideo",
-    "framepack_text_encode": "ARCacheFramePackTextEncode",
-    "framepack_section_prompt": "ARCacheFramePackSectionPrompt",
-    "framepack_sampler": "ARCacheFramePackSampler",
-    "framepack_decode": "ARCacheFramePackDecode",
-}
 
-
-def _part(module: str, name: str) -> Any:
+@contextmanager
+def _part(name: str) -> Iterator[None]:
     """Each part is imported by itself, so that a host symbol that has moved costs only those that need it."""
     try:
-        return getattr(importlib.import_module(f".{module}", __package__), name)
+        yield
     except (ImportError, AttributeError) as error:
         logging.warning(f"OriCache: {name} is unavailable in this ComfyUI ({error}). Update the node pack.")
-        return None
+
+
+def _nodes() -> Iterator[type[io.ComfyNode]]:
+    with _part("OriCachePatchModel"):
+        from .patch_model import OriCachePatchModel
+
+        yield OriCachePatchModel
+    with _part("OriCacheReport"):
+        from .report import OriCacheReport
+
+        yield OriCacheReport
+    with _part("OriCacheCompare"):
+        from .compare import OriCacheCompare
+
+        yield OriCacheCompare
+    with _part("OriCacheCompareResults"):
+        from .compare_results import OriCacheCompareResults
+
+        yield OriCacheCompareResults
+    with _part("ARCacheFramePackLoader"):
+        from .framepack_loader import ARCacheFramePackLoader
+
+        yield ARCacheFramePackLoader
+    with _part("ARCacheFramePackFitImage"):
+        from .framepack_fit_image import ARCacheFramePackFitImage
+
+        yield ARCacheFramePackFitImage
+    with _part("ARCacheFramePackEncodeVideo"):
+        from .framepack_encode_video import ARCacheFramePackEncodeVideo
+
+        yield ARCacheFramePackEncodeVideo
+    with _part("ARCacheFramePackTextEncode"):
+        from .framepack_text_encode import ARCacheFramePackTextEncode
+
+        yield ARCacheFramePackTextEncode
+    with _part("ARCacheFramePackSectionPrompt"):
+        from .framepack_section_prompt import ARCacheFramePackSectionPrompt
+
+        yield ARCacheFramePackSectionPrompt
+    with _part("ARCacheFramePackSampler"):
+        from .framepack_sampler import ARCacheFramePackSampler
+
+        yield ARCacheFramePackSampler
+    with _part("ARCacheFramePackDecode"):
+        from .framepack_decode import ARCacheFramePackDecode
+
+        yield ARCacheFramePackDecode
+    with _part("ARCacheFramePackDecodeVideo"):
+        from .framepack_decode_video import ARCacheFramePackDecodeVideo
+
+        yield ARCacheFramePackDecodeVideo
 
 
 class OriCacheExtension(ComfyExtension):
     async def on_load(self) -> None:
-        if add_route := _part("reporting.route", "add_route"):
+        with _part("The timeline"):
+            from .reporting.route import add_route
+
             add_route()
-        if add_routes := _part("framepack.sampling.live", "add_routes"):
+        with _part("FramePack's preview"):
+            from .framepack.sampling.live import add_routes
+
             add_routes()
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
-        return [node for module, name in _NODES.items() if (node := _part(module, name))]
+        return list(_nodes())
 
 
 async def comfy_entrypoint() -> OriCacheExtension:

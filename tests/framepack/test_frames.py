@@ -1,11 +1,19 @@
+import weakref
+
+import av
+import comfy.model_management
+import folder_paths
+import numpy as np
 import pytest
 import torch
 from comfy.ldm.wan.vae import WanVAE
 from inprocess import run_node
+from miniatures import video_kit
 from miniatures.encoders import VAE
 from oricache.nodes.framepack.frames.buckets import bucket_for
 
 DECODE = "oricache.nodes.framepack_decode.ARCacheFramePackDecode"
+DECODE_VIDEO = "oricache.nodes.framepack_decode_video.ARCacheFramePackDecodeVideo"
 ENCODE = "oricache.nodes.framepack_encode_video.ARCacheFramePackEncodeVideo"
 FIT = "oricache.nodes.framepack_fit_image.ARCacheFramePackFitImage"
 
@@ -55,8 +63,75 @@ def test_any_length_decodes_as_it_would_whole(latents):
         torch.testing.assert_close(run_node(DECODE, {"samples": video}, vae), vae.decode(video)[0], atol=1e-5, rtol=0)
 
 
+@pytest.fixture
+def temp(tmp_path, monkeypatch):
+    monkeypatch.setattr(folder_paths, "temp_directory", str(tmp_path / "temp"))
+    return tmp_path / "temp"
+
+
+def fading(latents, seed=0):
+    """One drawn picture turns into another."""
+    first, last = (video_kit.scene(seed + n)["start_latent"]["samples"] for n in (0, 1))
+    return first.lerp(last, torch.linspace(0, 1, latents).view(-1, 1, 1))
+
+
+@pytest.mark.parametrize(("mode", "latents"), [("forward (F1)", 28), ("inverted", 32), ("inverted", 1)])
+def test_saved_videos_show_the_decoded_frames(temp, mode, latents):
+    vae, batch = VAE("HunyuanVideo"), torch.cat([fading(latents), fading(latents, 2)])
+    with torch.inference_mode():
+        latent, whole = {"samples": batch, "framepack_mode": mode}, vae.decode(batch)
+        torch.testing.assert_close(run_node(DECODE, latent, vae), whole.flatten(0, 1), atol=1e-5, rtol=0)
+        videos = run_node(DECODE_VIDEO, latent, vae)
+    for video, expected in zip(videos, whole, strict=True):
+        video.save_to(str(temp / "saved.mp4"))
+        with av.open(str(temp / "saved.mp4")) as file:
+            frames = np.stack([frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)])
+            assert file.streams.video[0].average_rate == 30 and not file.streams.audio
+        assert frames.shape == expected.shape
+        assert np.abs(frames / 255 - expected.numpy()).mean((1, 2, 3)).max() < 0.03
+
+
+@pytest.mark.parametrize(
+    ("channels", "rate", "seconds"), [(1, 8000, 0.5), (2, 44100, 9), (6, 48000, 0.5), (8, 37800, 0.5)]
+)
+def test_sound_keeps_its_pitch_and_ends_with_the_video(temp, channels, rate, seconds):
+    tone = torch.sin(2 * torch.pi * 440 * torch.arange(int(rate * seconds)) / rate) / 4
+    audio = {"waveform": tone.expand(1, channels, -1), "sample_rate": rate}
+    with torch.inference_mode():
+        (video,) = run_node(DECODE_VIDEO, {"samples": fading(10)}, VAE("HunyuanVideo"), audio=audio)
+    video.save_to(str(temp / "saved.mp4"))
+    with av.open(str(temp / "saved.mp4")) as file:
+        heard = np.concatenate([frame.to_ndarray()[0] for frame in file.decode(audio=0)])
+        length = len(heard) / file.streams.audio[0].rate
+    assert length == pytest.approx(min(seconds, 37 / 30), abs=0.05)
+    assert np.abs(np.fft.rfft(heard)).argmax() / length == pytest.approx(440, abs=3)
+
+
+def test_a_long_video_holds_one_window_and_a_cancelled_one_leaves_no_file(temp):
+    class Watching(VAE):
+        def decode_tiled(self, samples, **tiling):
+            assert samples.shape[2] <= 18 and not any(window() for window in decoded)
+            clip = super().decode_tiled(samples, **tiling)
+            decoded.append(weakref.ref(clip.untyped_storage()))
+            comfy.model_management.interrupt_current_processing(len(decoded) == 5)
+            return clip
+
+    decoded = []
+    with torch.inference_mode(), pytest.raises(comfy.model_management.InterruptProcessingException):
+        run_node(DECODE_VIDEO, {"samples": fading(901)}, Watching("HunyuanVideo"))
+    assert len(decoded) == 5 and not list(temp.iterdir())
+
+
+def test_frames_that_cannot_fit_are_refused_before_any_is_decoded():
+    vae = VAE("HunyuanVideo")
+    vae.decode_tiled = None
+    batch = torch.zeros(()).expand(1000, 16, 901, 76, 80)
+    with pytest.raises(ValueError, match=r"need 16814\.7 GB.*Use ARCache FramePack Decode Video"):
+        run_node(DECODE, {"samples": batch}, vae)
+
+
 def test_decoding_refuses_other_latents_and_vaes():
-    with pytest.raises(ValueError, match="not one FramePack video"):
+    with pytest.raises(ValueError, match="not a FramePack video"):
         run_node(DECODE, {"samples": torch.zeros(1, 16, 4, 4)}, VAE("HunyuanVideo"))
     with pytest.raises(ValueError, match="not the HunyuanVideo VAE"):
         run_node(DECODE, {"samples": torch.zeros(1, 16, 10, 4, 4)}, VAE("Flux"))

@@ -33,9 +33,13 @@ class ARCacheFramePackDecode(io.ComfyNode):
             description="Decodes a video to frames, for nodes that work on pictures. To save it, use Decode Video.",
             search_aliases=["framepack vae decode", "framepack frames"],
             inputs=decoding_inputs(),
-            outputs=[io.Image.Output(tooltip="The frames. Play them at 30 per second.")],
+            outputs=[
+                io.Image.Output(tooltip="The frames of each video. Play them at 30 per second.", is_output_list=True)
+            ],
         )
 
     @classmethod
     def execute(cls, samples: dict[str, Any], vae: Any, tile_size: int = TILE_SIZE) -> io.NodeOutput:
-        return io.NodeOutput(decode(vae, samples["samples"], samples.get(MODE_KEY, FORWARD), tile_size))
+        videos = samples["samples"]
+        frames = decode(vae, videos, samples.get(MODE_KEY, FORWARD), tile_size)
+        return io.NodeOutput(list(frames.chunk(len(videos))))

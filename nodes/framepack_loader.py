@@ -1,7 +1,7 @@
 from comfy_api.latest import io
 
 from .framepack.model.checkpoint import WEIGHT_DTYPES, load
-from .framepack.model.files import locate, model_names
+from .framepack.model.files import files_of, locate, model_names, stamps
 from .widgets import FRAMEPACK_CATEGORY
 
 
@@ -30,6 +30,11 @@ class ARCacheFramePackLoader(io.ComfyNode):
             ],
             outputs=[io.Model.Output(tooltip="For ARCache FramePack Sampler, directly or through LoRA loaders.")],
         )
+
+    @classmethod
+    def fingerprint_inputs(cls, model_name: str | None = None, **_: str) -> str:
+        """The weights stay in the file, so a file that has changed is loaded again. A wired name is not known yet."""
+        return str(stamps(files_of(locate(model_name)))) if model_name else ""
 
     @classmethod
     def execute(cls, model_name: str, weight_dtype: str = "default") -> io.NodeOutput:

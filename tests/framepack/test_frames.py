@@ -51,16 +51,18 @@ def test_decoding_cross_fades_as_framepack_does(mode, sections):
     vae = MarkingVAE("HunyuanVideo")
     video = torch.randn(1, 16, 9 * sections + 1, 2, 4, generator=torch.Generator().manual_seed(0))
     with torch.inference_mode():
-        frames = run_node(DECODE, {"samples": video, "framepack_mode": mode}, vae)
+        (frames,) = run_node(DECODE, {"samples": video, "framepack_mode": mode}, vae)
         assert frames.shape == (36 * sections + 1, 16, 32, 3)
         torch.testing.assert_close(frames, framepack_decode(vae, video, mode, sections), atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("latents", [1, 5, 11, 21, 30])
-def test_any_length_decodes_as_it_would_whole(latents):
+@pytest.mark.parametrize("latents", [1, 5, 9, 11, 18, 21, 27, 30])
+@pytest.mark.parametrize("mode", ["forward (F1)", "inverted"])
+def test_any_length_decodes_as_it_would_whole(mode, latents):
     vae, video = VAE("HunyuanVideo"), torch.randn(1, 16, latents, 2, 2, generator=torch.Generator().manual_seed(0))
     with torch.inference_mode():
-        torch.testing.assert_close(run_node(DECODE, {"samples": video}, vae), vae.decode(video)[0], atol=1e-5, rtol=0)
+        frames = run_node(DECODE, {"samples": video, "framepack_mode": mode}, vae)
+        torch.testing.assert_close(frames, [*vae.decode(video)], atol=1e-5, rtol=0)
 
 
 @pytest.fixture
@@ -80,7 +82,7 @@ def test_saved_videos_show_the_decoded_frames(temp, mode, latents):
     vae, batch = VAE("HunyuanVideo"), torch.cat([fading(latents), fading(latents, 2)])
     with torch.inference_mode():
         latent, whole = {"samples": batch, "framepack_mode": mode}, vae.decode(batch)
-        torch.testing.assert_close(run_node(DECODE, latent, vae), whole.flatten(0, 1), atol=1e-5, rtol=0)
+        torch.testing.assert_close(run_node(DECODE, latent, vae), [*whole], atol=1e-5, rtol=0)
         videos = run_node(DECODE_VIDEO, latent, vae)
     for video, expected in zip(videos, whole, strict=True):
         video.save_to(str(temp / "saved.mp4"))

@@ -1,11 +1,22 @@
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import comfy.lora
+import comfy.memory_management
 import comfy.model_management
+import comfy.model_patcher
 import comfy.sd
+import comfy_aimdo.control
 import folder_paths
 import pytest
 import torch
+from bench import real_size_files
 from inprocess import run_node
 from miniatures import kit, video_kit
 from oricache.nodes.framepack.model.files import model_names
+from oricache.nodes.framepack_loader import ARCacheFramePackLoader
 from safetensors.torch import save_file
 
 
@@ -57,7 +68,7 @@ def test_low_precision_files(models, theirs, ours, stored, weight_dtype, toleran
     save_file(weights, models / "diffusion_models" / "small.safetensors")
     model = load("small.safetensors", weight_dtype=weight_dtype)
     if weight_dtype != "default":
-        assert model.model.diffusion_model.single_blocks[0].linear1.weight.dtype == torch.float8_e4m3fn
+        assert model.model.diffusion_model.single_blocks[0].linear1.mlp.weight.dtype == torch.float8_e4m3fn
     assert 0 < relative_error(short_video(model), short_video(ours)) < tolerance
 
 
@@ -78,6 +89,80 @@ def test_offloaded_weights_give_the_same_video(checkpoint_file, ours, monkeypatc
     monkeypatch.setattr(comfy.model_management, "load_models_gpu", lambda *args, **kwargs: None)
     assert model.model.model_lowvram
     torch.testing.assert_close(short_video(model), expected)
+
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, and needs sparse files")
+
+
+def bytes_outside(model, folder):
+    """Of the weights that do not lie in a read-only mapping of a file in `folder`."""
+    maps = [line.split() for line in Path("/proc/self/maps").read_text().splitlines() if str(folder) in line]
+    assert maps and not any("w" in mode for _, mode, *_ in maps)
+    spans = [range(*(int(end, 16) for end in span.split("-"))) for span, *_ in maps]
+    weights = model.model.diffusion_model.parameters()
+    return sum(weight.nbytes for weight in weights if not any(weight.data_ptr() in span for span in spans))
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("name", "dtype", "gigabytes"),
+    [("bf16.sft", torch.bfloat16, 25.7), ("shards", torch.bfloat16, 25.7), ("fp8.sft", torch.float8_e4m3fn, 16.3)],
+)
+def test_a_real_size_checkpoint_stays_in_its_file(models, name, dtype, gigabytes):
+    path, layout = models / "diffusion_models" / name, real_size_files.framepack_layout(dtype)
+    (real_size_files.write if path.suffix else real_size_files.write_shards)(path, layout, sparse=True)
+    model = load(name)
+    assert model.model_size() / 1e9 == pytest.approx(gigabytes, abs=0.1)
+    assert bytes_outside(model, models) < 40e6  # the one matrix whose halves are swapped
+    shutil.rmtree(path.parent)
+
+
+@linux_only
+def test_under_dynamic_vram_the_hosts_reader_keeps_even_narrowed_weights_in_the_file(
+    checkpoint_file, ours, tmp_path, monkeypatch
+):
+    """Without a GPU, the patcher can only say that it is dynamic. The reader and the lazy layers are the real ones."""
+
+    class Dynamic(comfy.model_patcher.ModelPatcher):
+        def is_dynamic(self):
+            return True
+
+    monkeypatch.setattr(comfy_aimdo.control, "lib", None)
+    assert comfy_aimdo.control.init()
+    monkeypatch.setattr(comfy.memory_management, "aimdo_enabled", True)
+    monkeypatch.setattr(comfy.model_patcher, "CoreModelPatcher", Dynamic)
+    model = video_kit.checkpoint.load(Path(shutil.copy(checkpoint_file, tmp_path)), "fp8_e4m3fn")
+    network = model.model.diffusion_model
+    assert bytes_outside(model, tmp_path) < 0.02 * model.model_size()
+    part = network.single_blocks[0].linear1.mlp
+    assert (part.weight_comfy_model_dtype, part.bias_comfy_model_dtype) == (torch.float8_e4m3fn, torch.float32)
+    if hasattr(comfy.memory_management, "read_tensor_file_slice_into"):
+        assert part.weight.untyped_storage()._comfy_tensor_file_slice.size == part.weight.nbytes
+    torch.testing.assert_close(model.model.state_dict(), ours.model.state_dict(), atol=0, rtol=0)
+
+
+def test_only_weights_with_memory_of_their_own_are_pinned(checkpoint_file, monkeypatch):
+    pinned, model = [], video_kit.checkpoint.load(checkpoint_file, "fp8_e4m3fn").clone()
+    monkeypatch.setattr(comfy.model_management, "pin_memory", pinned.append)
+    model.patch_model(model.load_device, lowvram_model_memory=1)
+    assert len([weight for weight in pinned if weight.dtype != torch.float8_e4m3fn]) == 2  # the swapped layer
+    assert len(pinned) > 30
+
+
+def test_a_device_without_fp8_gets_wider_weights(theirs, tmp_path, monkeypatch):
+    save_file({name: one.to(torch.float8_e4m3fn) for name, one in theirs.state_dict().items()}, tmp_path / "a.sft")
+    monkeypatch.setattr(comfy.model_management, "is_device_mps", lambda _: True)
+    assert all(weight.itemsize > 1 for weight in video_kit.load(tmp_path / "a.sft").model.parameters())
+
+
+def test_a_file_replaced_under_its_name_is_loaded_again(models, checkpoint_file):
+    path = Path(shutil.copy(checkpoint_file, models / "diffusion_models"))
+    before, dates = ARCacheFramePackLoader.fingerprint_inputs(path.name), path.stat()
+    assert ARCacheFramePackLoader.fingerprint_inputs(path.name, weight_dtype="default") == before
+    while path.stat().st_ctime_ns == dates.st_ctime_ns:  # the file system's clock is coarse
+        path.write_bytes(checkpoint_file.read_bytes())
+    os.utime(path, ns=(dates.st_atime_ns, dates.st_mtime_ns))
+    assert ARCacheFramePackLoader.fingerprint_inputs(path.name) != before
 
 
 def test_memory_estimate_counts_history_and_cache(ours, monkeypatch):
@@ -131,6 +216,7 @@ LORAS = {
     }),
     "HunyuanVideo dotted": ("lora_A", "lora_B", {
         "diffusion_model.double_blocks.1.img_attn_qkv": QKV,
+        "diffusion_model.single_blocks.0.linear1": [*(f"{SINGLE}attn.to_{x}" for x in "qkv"), f"{SINGLE}proj_mlp"],
         "transformer.double_blocks.1.img_mlp.fc2": [f"{DOUBLE}ff.net.2"],
     }),
     "musubi HunyuanVideo": ("lora_down", "lora_up", {
@@ -157,6 +243,41 @@ def test_a_lora_equals_its_merged_checkpoint(theirs, ours, tmp_path, style):
     expected = short_video(video_kit.load(tmp_path / "merged.safetensors"))
     with_lora, _ = comfy.sd.load_lora_for_models(ours, None, lora, 1.0, 0.0)
     assert relative_error(short_video(with_lora), expected) < relative_error(short_video(ours), expected) / 50
+
+
+FUSED = "diffusion_model.double_blocks.1.img_attn.qkv"
+FACTORS = {
+    "LoRA": {"lora_up.weight": (192, 2), "lora_down.weight": (2, 64)},
+    "DoRA": {"lora_up.weight": (192, 2), "lora_down.weight": (2, 64), "dora_scale": (192, 1)},
+    "LoHa": {"hada_w1_a": (192, 2), "hada_w1_b": (2, 64), "hada_w2_a": (192, 2), "hada_w2_b": (2, 64)},
+    "LoKr": {"lokr_w1": (4, 4), "lokr_w2": (48, 16)},
+    "difference": {"diff": (192, 64), "diff_b": (192,)},
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "bypass"), [*((kind, False) for kind in FACTORS), ("LoRA", True), ("LoHa", True), ("LoKr", True)]
+)
+def test_a_patch_for_a_fused_weight_acts_as_it_would_on_one(checkpoint_file, kind, bypass):
+    torch.manual_seed(0)
+    lora, x = {f"{FUSED}.{name}": torch.randn(shape) for name, shape in FACTORS[kind].items()}, torch.randn(1, 3, 64)
+    model = video_kit.load(checkpoint_file)
+    layer = model.get_model_object(FUSED)
+    fused = {end: torch.cat([getattr(part, end) for part in layer.values()]) for end in ("weight", "bias")}
+    for key, patch in comfy.lora.load_lora(lora, {FUSED: "qkv.weight"}).items():
+        end = key.removeprefix("qkv.")
+        fused[end] = comfy.lora.calculate_weight([(0.5, patch, 1.0, None, None)], fused[end], key)
+    apply = comfy.sd.load_bypass_lora_for_models if bypass else comfy.sd.load_lora_for_models
+    patched, _ = apply(model, None, lora, 0.5, 0.0)
+    patched.patch_model(model.load_device)
+    torch.testing.assert_close(layer(x), torch.nn.functional.linear(x, **fused), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("factors", [{"oft_blocks": (4, 48, 48)}, FACTORS["DoRA"] | {"dora_scale": (1, 64)}])
+def test_a_patch_that_mixes_fused_rows_is_refused(ours, factors):
+    lora = {f"{FUSED}.{name}": torch.ones(shape) for name, shape in factors.items()}
+    with pytest.raises(ValueError, match="mixes the rows"):
+        comfy.sd.load_lora_for_models(ours, None, lora, 1.0, 0.0)
 
 
 @pytest.mark.parametrize(
@@ -223,6 +344,25 @@ def test_unusable_weights_are_refused(theirs, tmp_path, name, change, message):
         video_kit.load(tmp_path / "bad.safetensors")
 
 
+def test_a_matrix_that_only_begins_with_zeros_loads(theirs, tmp_path):
+    weights = theirs.state_dict()
+    pruned = weights[MATRIX].clone()
+    pruned[:-1] = 0
+    save_file(weights | {MATRIX: pruned}, tmp_path / "pruned.safetensors")
+    assert short_video(video_kit.load(tmp_path / "pruned.safetensors")).isfinite().all()
+
+
+def test_damage_deep_in_a_tensor_is_found_by_the_full_scan(theirs, ours, tmp_path):
+    weights = theirs.state_dict()
+    damaged = weights[MATRIX].clone()
+    damaged[-1, -1] = torch.nan
+    save_file(weights | {MATRIX: damaged}, tmp_path / "bad.safetensors")
+    model = video_kit.load(tmp_path / "bad.safetensors")
+    ours.model.checkpoint.scan()
+    with pytest.raises(ValueError, match=r"bad\.safetensors is damaged: .*to_q\.weight holds NaN"):
+        model.model.checkpoint.scan()
+
+
 @pytest.mark.parametrize("missing", [1000, 500_000])
 def test_an_unfinished_download_of_full_length_is_refused(checkpoint_file, tmp_path, missing):
     (tmp_path / "cut.safetensors").write_bytes(checkpoint_file.read_bytes()[:-missing] + bytes(missing))
@@ -233,7 +373,10 @@ def test_an_unfinished_download_of_full_length_is_refused(checkpoint_file, tmp_p
 @pytest.mark.parametrize("prefix", ["model.diffusion_model.", "transformer."])
 def test_prefixed_keys_load(theirs, checkpoint_file, tmp_path, prefix):
     save_file({prefix + name: weight for name, weight in theirs.state_dict().items()}, tmp_path / "a.safetensors")
-    assert short_video(video_kit.load(tmp_path / "a.safetensors")).equal(short_video(video_kit.load(checkpoint_file)))
+    prefixed, plain = (
+        video_kit.load(path).model.state_dict() for path in (tmp_path / "a.safetensors", checkpoint_file)
+    )
+    torch.testing.assert_close(prefixed, plain, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,10 @@
-import csv
-from pathlib import Path
-
 import framepack_oracle as oracle
 import pytest
 import torch
+from bench.real_size_files import framepack_layout
 from miniatures import words
 from oricache.nodes.framepack import sections
 from oricache.nodes.framepack.model import checkpoint
-
-
-def real_shapes():
-    with (Path(__file__).parents[1] / "data" / "framepack_keys.tsv").open() as table:
-        return {row["name"]: tuple(map(int, row["shape"].split(","))) for row in csv.DictReader(table, delimiter="\t")}
 
 
 @pytest.mark.parametrize("size", [(8, 8), (6, 10), (14, 2)])
@@ -38,11 +31,11 @@ def test_equals_diffusers(ours, theirs, mode, size):
 
 
 def test_real_size_model_consumes_exactly_the_published_tensors():
-    shapes = real_shapes()
+    shapes = {name: shape for name, (shape, _) in framepack_layout().items()}
     config = checkpoint.read_config(shapes)
-    _, wanted = checkpoint.match(shapes, config)
-    assert len(shapes) == 1274
-    assert sum(torch.Size(shape).numel() for shape in wanted.values()) == 12_874_314_816
+    places = checkpoint.match(shapes, config)
+    assert len({places[name].key for name in shapes}) == len(shapes) == 1274
+    assert sum(torch.Size(shape).numel() for shape in shapes.values()) == 12_874_314_816
     with pytest.raises(ValueError, match="lacks"):
         checkpoint.match(shapes | {"extra.weight": (1,)}, config)
     with pytest.raises(ValueError, match=r"no single_transformer_blocks\.7\.attn\.to_k\.bias"):

@@ -1,23 +1,23 @@
-"""Builds a MODEL from a FramePack checkpoint, holding the weights once."""
+"""Builds a MODEL from a FramePack checkpoint, leaving the weights in the file."""
 
 import math
-import zlib
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import comfy.model_management as management
 import comfy.model_patcher
+import comfy.ops
+import comfy.utils
 import torch
 from comfy.model_detection import count_blocks
 
-from ..resume.identity import digest, raw_bytes
-from .files import Stored, contents
+from .files import FLOATS
 from .keys import Place, checkpoint_places
 from .lora import teach_lora_loaders
 from .model import FramePack, FramePackConfig
 from .network import FramePackNetwork
+from .reading import Checkpoint
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -27,8 +27,7 @@ WEIGHT_DTYPES = {
     "fp8_e4m3fn_fast": torch.float8_e4m3fn,
     "fp8_e5m2": torch.float8_e5m2,
 }
-_STORED_DTYPES = {"F8_E4M3": torch.float8_e4m3fn, "F8_E5M2": torch.float8_e5m2, "BF16": torch.bfloat16}
-_FLOATS = {*_STORED_DTYPES, "F16", "F32", "F64"}
+_TYPICAL = "transformer_blocks.0.attn.to_q.weight"  # its dtype is taken as the file's
 _SIZES = {
     "image_size": ("image_projection.up.weight", 1),
     "hidden_size": ("clean_x_embedder.proj.weight", 0),
@@ -60,86 +59,79 @@ def read_config(shapes: Shapes) -> dict[str, int]:
     return sizes | {depth: count_blocks(shapes, prefix) for depth, prefix in _DEPTHS.items()}
 
 
-def match(shapes: Shapes, config: dict[str, int]) -> tuple[dict[str, Place], Shapes]:
-    """Each stored tensor's place and the network's shapes, once the one is shown to fill the other exactly."""
-    outline = FramePackNetwork(**config, operations=torch.nn, device="meta")
-    wanted = {key: tuple(weight.shape) for key, weight in outline.state_dict().items()}
-    places = checkpoint_places(config)
-    filled: Counter[str] = Counter()
+def match(shapes: Shapes, config: dict[str, int]) -> dict[str, Place]:
+    """Each stored tensor's place, once the tensors are shown to fill the network exactly."""
+    wanted = FramePackNetwork(**config, operations=torch.nn, device="meta").state_dict()
+    places = {name: place for name, place in checkpoint_places(config).items() if place.key in wanted}
     for name, shape in shapes.items():
-        if name not in places or places[name].key not in wanted:
+        if name not in places:
             raise _not_framepack(f"it has a tensor {name} that FramePack lacks")
-        key, rows, _ = places[name]
-        expected = (rows[2], *wanted[key][1:]) if rows else wanted[key]
-        if shape != expected:
+        if shape != (expected := tuple(wanted[places[name].key].shape)):
             raise _not_framepack(f"{name} has shape {shape} instead of {expected}")
-        filled[key] += shape[0]
-    for key, shape in wanted.items():
-        if filled[key] != shape[0]:
-            lacking = next((name for name, place in places.items() if place.key == key and name not in shapes), key)
-            raise _not_framepack(f"it has no {lacking}")
-    return places, wanted
+    if unfilled := wanted.keys() - {places[name].key for name in shapes}:
+        raise _not_framepack(f"it has no {next(name for name, place in places.items() if place.key in unfilled)}")
+    return places
 
 
-def _sound(tensor: Stored) -> torch.Tensor:
-    """Reads it, and refuses damage. Magnitudes are compared as bits, since fp8 has no arithmetic."""
-    weight = tensor.read()
-    largest = torch.tensor(torch.finfo(weight.dtype).max, dtype=weight.dtype)
-    signed, unsigned = (raw_bytes(weight).view(f"{kind}{weight.itemsize}") for kind in "iu")
-    peak = max(int(signed.max()), int(unsigned.max()) % 2 ** (8 * weight.itemsize - 1))  # of either sign
-    if peak > raw_bytes(largest).view(signed.dtype)[0]:
-        damage = "holds NaN or infinity"
-    elif peak == 0 and weight.ndim > 1:
-        damage = "is all zeros"
-    else:
-        return weight
-    raise ValueError(f"{tensor.file.name} is damaged: {tensor.name} {damage}. Download it again.")
+class _FilePatcher(comfy.model_patcher.ModelPatcher):
+    """For a ComfyUI without dynamic VRAM, which would try to pin offloaded weights. A read-only file cannot be."""
+
+    def pin_weight_to_device(self, key: str) -> None:
+        if comfy.utils.get_attr(self.model, key).untyped_storage().resizable():  # it has memory of its own
+            super().pin_weight_to_device(key)
+
+
+def _choose_precision(config: FramePackConfig, checkpoint: Checkpoint, weight_dtype: str) -> None:
+    """As the stock loader chooses, but every layer casts its weight at use, so that none needs converting first."""
+    device, supported = management.get_torch_device(), config.supported_inference_dtypes
+    dtype = WEIGHT_DTYPES[weight_dtype] or management.unet_dtype(
+        model_params=sum(map(math.prod, checkpoint.shapes.values())),
+        supported_dtypes=supported,
+        weight_dtype=FLOATS[checkpoint.stored[_TYPICAL].dtype],
+    )
+    compute = management.unet_manual_cast(dtype, device, supported) or dtype
+    config.set_inference_dtype(dtype, compute)
+    config.optimizations["fp8"] = weight_dtype.endswith("fast")
+    config.custom_operations = comfy.ops.pick_operations(None, compute, fp8_optimizations=config.optimizations["fp8"])
+
+
+def _held_as(key: str, weight: torch.Tensor, typical: torch.dtype, config: FramePackConfig) -> torch.dtype:
+    """The dtype in which a weight reaches the device: the file's own, unless a narrower one was chosen."""
+    chosen, compute = config.unet_config["dtype"], config.manual_cast_dtype
+    block_matrix = key.startswith(("double_blocks", "single_blocks")) and weight.ndim == 2
+    kept_wide = chosen == typical != weight.dtype  # by an fp8 file itself
+    if chosen.itemsize == 1 and block_matrix and not kept_wide:
+        return chosen
+    # Fast fp8 would also round a layer's input, which only the blocks can bear.
+    too_coarse = weight.itemsize == 1 and config.custom_operations is comfy.ops.fp8_ops
+    unusable = not management.supports_cast(management.get_torch_device(), weight.dtype)
+    return compute if weight.itemsize > compute.itemsize or too_coarse or unusable else weight.dtype
 
 
 def load(path: Path, weight_dtype: str = "default", disable_dynamic: bool = False) -> Any:
-    stored = contents(path)
-    shapes = {name: tensor.shape for name, tensor in stored.items()}
-    config = FramePackConfig(read_config(shapes))
-    places, wanted = match(shapes, config.unet_config)
-    if whole := next((tensor for tensor in stored.values() if tensor.dtype not in _FLOATS), None):
-        raise ValueError(
-            f"{whole.file.name} holds {whole.dtype} weights, with no scales to turn them back into real numbers. "
-            "Choose a bf16 or fp8 file."
-        )
-
-    device, offload = management.get_torch_device(), management.unet_offload_device()
-    as_stored = _STORED_DTYPES.get(stored["transformer_blocks.0.attn.to_q.weight"].dtype)
-    dtype = WEIGHT_DTYPES[weight_dtype] or management.unet_dtype(
-        model_params=sum(map(math.prod, shapes.values())),
-        supported_dtypes=config.supported_inference_dtypes,
-        weight_dtype=as_stored,
-    )
-    cast = management.unet_manual_cast(dtype, device, config.supported_inference_dtypes)
-    config.set_inference_dtype(dtype, cast)
-    config.optimizations["fp8"] = weight_dtype.endswith("fast")
-
-    weights: dict[str, torch.Tensor] = {}
-    checksums = {}
-    for name, tensor in stored.items():
-        key, rows, convert = places[name]
-        if key not in weights:
-            # fp8 is for the blocks' matrices, less any that an fp8 file itself keeps wider.
-            matrix = key.startswith(("double_blocks", "single_blocks")) and len(tensor.shape) == 2
-            kept_wide = as_stored == dtype != _STORED_DTYPES.get(tensor.dtype)
-            wide = dtype.itemsize == 1 and (kept_wide or not matrix)
-            weights[key] = torch.empty(wanted[key], dtype=cast if wide else dtype, device=offload)
-        target = weights[key].narrow(*rows) if rows else weights[key]
-        weight = _sound(tensor)
-        checksums[name] = tensor.dtype, zlib.crc32(raw_bytes(weight))
-        target.copy_(convert(weight) if convert else weight)
+    checkpoint = Checkpoint(path)
+    config = FramePackConfig(read_config(checkpoint.shapes))
+    places = match(checkpoint.shapes, config.unet_config)
+    tensors = checkpoint.open()
+    _choose_precision(config, checkpoint, weight_dtype)
 
     model = FramePack(config, torch.device("meta"))
-    model.load_model_weights(weights, assign=True)
-    model.device, model.file_name = offload, path.name
-    model.weights_digest = digest(sorted(checksums.items()), weight_dtype, dtype, cast)
-    teach_lora_loaders()
-    management.archive_model_dtypes(model.diffusion_model)
-    patcher_class = comfy.model_patcher.ModelPatcher if disable_dynamic else comfy.model_patcher.CoreModelPatcher
-    patcher = patcher_class(model, load_device=device, offload_device=offload)
+    model.device, model.file_name, model.checkpoint = torch.device("cpu"), path.name, checkpoint
+    core = comfy.model_patcher.CoreModelPatcher
+    patcher_class = _FilePatcher if disable_dynamic or core is comfy.model_patcher.ModelPatcher else core
+    patcher = patcher_class(model, management.get_torch_device(), management.unet_offload_device())
     patcher.cached_patcher_init = (load, (path, weight_dtype))
+
+    weights, dtypes = {}, {}
+    for name, tensor in tensors.items():
+        key, convert = places[name]
+        weight = convert(tensor) if convert else tensor
+        dtypes[key] = _held_as(key, weight, tensors[_TYPICAL].dtype, config)
+        weights[key] = weight if patcher.is_dynamic() else weight.to(dtypes[key])
+    model.load_model_weights(weights, assign=True)
+    for key, dtype in dtypes.items():  # dynamic VRAM converts to these on the way to the device
+        layer, end = key.rsplit(".", 1)
+        setattr(model.diffusion_model.get_submodule(layer), f"{end}_comfy_model_dtype", dtype)
+    model.precision = [config.custom_operations.__name__, sorted(dtypes.items())]
+    teach_lora_loaders()
     return patcher

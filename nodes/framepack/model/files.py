@@ -1,18 +1,26 @@
-"""Finds a checkpoint's files in the host's model folders and reads their tables of contents."""
+"""Finds a checkpoint's files in the host's model folders, and reads their tables of contents."""
 
-import os
+import json
+import math
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 import folder_paths
-from safetensors import SafetensorError, safe_open
-from torch import Tensor
+import torch
 
 _FOLDERS = ("diffusion_models", "diffusers")
 _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.safetensors")
+FLOATS = {
+    "F8_E4M3": torch.float8_e4m3fn,
+    "F8_E5M2": torch.float8_e5m2,
+    "BF16": torch.bfloat16,
+    "F16": torch.float16,
+    "F32": torch.float32,
+    "F64": torch.float64,
+}
 _LANDMARK = "clean_x_embedder.proj.weight"  # whatever precedes it is the file's prefix
-_TAIL = 256  # bytes
+_LONGEST_HEADER = 10**8  # the format's own limit
 
 
 class Stored(NamedTuple):
@@ -20,11 +28,13 @@ class Stored(NamedTuple):
     name: str
     shape: tuple[int, ...]
     dtype: str
+    start: int  # in the file
+    size: int  # bytes
 
-    def read(self) -> Tensor:
-        """Maps the file anew, so that its pages leave memory with the tensor."""
-        with safe_open(self.file, "pt") as tensors:
-            return tensors.get_tensor(self.name)
+    def read(self, limit: int | None = None) -> bytes:
+        with self.file.open("rb") as stream:
+            stream.seek(self.start)
+            return stream.read(min(self.size, limit or self.size))
 
 
 def _roots() -> list[Path]:
@@ -54,7 +64,8 @@ def locate(name: str) -> Path:
     )
 
 
-def _files_of(path: Path) -> list[Path]:
+def files_of(path: Path) -> list[Path]:
+    """The file itself, or the set of shards that `path` holds or belongs to."""
     if path.is_dir():
         found = sorted(path.glob("*.safetensors"), key=lambda file: (not _SHARD.fullmatch(file.name), file.name))
         if not found:
@@ -74,27 +85,35 @@ def _files_of(path: Path) -> list[Path]:
     return files
 
 
-def _check_tail(file: Path) -> None:
-    """Some downloaders give a file its full length first, and fill it in afterwards."""
-    with file.open("rb") as stream:
-        stream.seek(-min(_TAIL, file.stat().st_size), os.SEEK_END)
-        if not any(stream.read()):
-            raise ValueError(f"{file.name} ends in zeros, so its download did not finish. Download it again.")
+def stamps(files: list[Path]) -> list[tuple[int, int, int]]:
+    """What changes when a file is replaced or written to, even if its date is then set back."""
+    return [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(Path.stat, files)]
+
+
+def _table_of_contents(file: Path) -> list[Stored]:
+    """Read here because the safetensors library maps the whole file copy-on-write, even to list it."""
+    length = file.stat().st_size
+    try:
+        with file.open("rb") as stream:
+            header_size = int.from_bytes(stream.read(8), "little")
+            header = json.loads(stream.read(min(header_size, _LONGEST_HEADER)))
+        header.pop("__metadata__", None)
+        tensors = []
+        for name, entry in header.items():
+            start, stop = (8 + header_size + offset for offset in entry["data_offsets"])
+            tensor = Stored(file, name, tuple(entry["shape"]), entry["dtype"], start, stop - start)
+            if tensor.dtype in FLOATS and tensor.size != math.prod(tensor.shape) * FLOATS[tensor.dtype].itemsize:
+                raise ValueError(f"{name} has the wrong size")
+            tensors.append(tensor)
+        if max(tensor.start + tensor.size for tensor in tensors) != length:
+            raise ValueError("the file has the wrong length")
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise ValueError(f"{file.name} is truncated, damaged or not a safetensors file. Download it again.") from error
+    return sorted(tensors, key=lambda tensor: tensor.start)
 
 
 def contents(path: Path) -> dict[str, Stored]:
-    """Every tensor of a file, or of the set of shards that `path` holds or belongs to. Reads no weights."""
-    stored = {}
-    for file in _files_of(path):
-        try:
-            with safe_open(file, "pt") as tensors:
-                for name in tensors.keys():  # noqa: SIM118
-                    header = tensors.get_slice(name)
-                    stored[name] = Stored(file, name, tuple(header.get_shape()), header.get_dtype())
-        except SafetensorError as error:
-            raise ValueError(
-                f"{file.name} is truncated, damaged or not a safetensors file. Download it again."
-            ) from error
-        _check_tail(file)
-    prefix = next((name.removesuffix(_LANDMARK) for name in stored if name.endswith(_LANDMARK)), "")
-    return {name.removeprefix(prefix): tensor for name, tensor in stored.items() if name.startswith(prefix)}
+    """Every tensor of a checkpoint, by its name less the file's prefix. Reads no weights."""
+    tensors = [tensor for file in files_of(path) for tensor in _table_of_contents(file)]
+    prefix = next((one.name.removesuffix(_LANDMARK) for one in tensors if one.name.endswith(_LANDMARK)), "")
+    return {one.name.removeprefix(prefix): one for one in tensors if one.name.startswith(prefix)}

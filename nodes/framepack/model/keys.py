@@ -8,10 +8,7 @@ from torch import Tensor
 
 
 class Place(NamedTuple):
-    """In the form that the host's LoRA key maps take."""
-
     key: str
-    rows: tuple[int, int, int] | None = None  # axis, start and length within a fused weight
     convert: Callable[[Tensor], Tensor] | None = None
 
 
@@ -31,6 +28,7 @@ _EMBEDDERS = {
 _REFINER = {
     "norm1": "norm1",
     "norm2": "norm2",
+    **{f"attn.to_{part}": f"self_attn.qkv.{part}" for part in "qkv"},
     "attn.to_out.0": "self_attn.proj",
     "ff.net.0.proj": "mlp.0",
     "ff.net.2": "mlp.2",
@@ -38,18 +36,23 @@ _REFINER = {
 }
 
 
+def _unfused(width: int, key: str, rows: tuple[int, int, int] | None = None, convert: Any = None) -> Place:
+    """From an entry of the host's map, whose `rows` are the axis, start and length within a fused weight."""
+    if rows:
+        layer, end = key.rsplit(".", 1)
+        key = f"{layer}.{('q', 'k', 'v', 'mlp')[rows[1] // width]}.{end}"
+    return Place(key, convert)
+
+
 def checkpoint_places(config: dict[str, Any]) -> dict[str, Place]:
     """By checkpoint name. The host's FLUX map, which covers the blocks, also has names that FramePack lacks."""
     blocks = comfy.utils.flux_to_diffusers(config)
-    places = {name: Place(to) if isinstance(to, str) else Place(*to) for name, to in blocks.items()}
     width = config["hidden_size"]
+    places = {name: Place(to) if isinstance(to, str) else _unfused(width, *to) for name, to in blocks.items()}
     for end in ("weight", "bias"):
         places |= {f"{name}.{end}": Place(f"{to}.{end}") for name, to in _EMBEDDERS.items()}
         for index in range(config["depth_refiner"]):
             theirs = f"context_embedder.token_refiner.refiner_blocks.{index}"
             ours = f"txt_in.individual_token_refiner.blocks.{index}"
             places |= {f"{theirs}.{name}.{end}": Place(f"{ours}.{to}.{end}") for name, to in _REFINER.items()}
-            for part, letter in enumerate("qkv"):
-                rows = (0, part * width, width)
-                places[f"{theirs}.attn.to_{letter}.{end}"] = Place(f"{ours}.self_attn.qkv.{end}", rows)
     return places

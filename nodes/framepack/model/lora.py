@@ -5,11 +5,14 @@ import re
 from typing import Any
 
 import comfy.lora
+import torch
 from comfy.weight_adapter import LoRAAdapter
 from torch import Tensor
 
+from .fused_patches import split_patch
 from .keys import checkpoint_places
 from .model import FramePack
+from .network import Unfused
 
 _PREFIX = re.compile(r"^(?:base_model_model_|model_|diffusion_model_|lora_unet_|lycoris_|transformer_(?!blocks))*")
 
@@ -28,12 +31,16 @@ class _Names(dict[str, Any]):
         self.layers: dict[str, Any] = {
             _plain(name): to for name, to in stock.items() if isinstance(to, str) and to.endswith(".weight")
         }
+        # HunyuanVideo's LoRAs name the fused projections, which the host's map knows only by their parts.
+        self.fused = {name: module.rows for name, module in model.named_modules() if isinstance(module, Unfused)}
+        for name, to in list(self.layers.items()):
+            if (layer := to.removesuffix(".q.weight")) in self.fused:
+                self.layers[name.removesuffix("_q")] = f"{layer}.weight"
+                self.shapes[f"{layer}.weight"] = torch.Size([sum(self.fused[layer].values()), self.shapes[to][1]])
         for name, place in checkpoint_places(model.model_config.unet_config).items():
-            to = tuple(place._replace(key=f"diffusion_model.{place.key}"))
-            if name.endswith(".weight") and to[0] in self.shapes:
-                self.layers[_plain(name.removesuffix(".weight"))] = (
-                    to if place.convert else to[:2] if place.rows else to[0]
-                )
+            key = f"diffusion_model.{place.key}"
+            if name.endswith(".weight") and key in self.shapes:
+                self.layers[_plain(name.removesuffix(".weight"))] = (key, None, place.convert) if place.convert else key
 
     def spelled_as(self, lora: dict[str, Tensor]) -> dict[str, Any]:
         stems = sorted({key.rsplit(".", parts)[0] for key in lora for parts in (1, 2, 3)})
@@ -49,12 +56,23 @@ class _Names(dict[str, Any]):
             if not tensor.float().isfinite().all():
                 raise ValueError(f"This LoRA is damaged: {name} holds NaN or infinity. Download or train it again.")
         for to, patch in patches.items():
-            key, rows = (to, None) if isinstance(to, str) else to[:2]
+            key = to if isinstance(to, str) else to[0]
             if isinstance(patch, LoRAAdapter) and key in self.shapes:
                 up, down = patch.weights[:2]
-                wanted = (rows[2] if rows else self.shapes[key][0], self.shapes[key][1:].numel())
+                wanted = (self.shapes[key][0], self.shapes[key][1:].numel())
                 if (found := (len(up), down.shape[1:].numel())) != wanted:
                     raise ValueError(f"This LoRA is for another model: {key} is {found} there, not {wanted}. {remedy}")
+
+    def unfused(self, patches: dict[Any, Any]) -> dict[Any, Any]:
+        result: dict[Any, Any] = {}
+        for to, patch in patches.items():
+            layer, _, end = str(to).rpartition(".")
+            if layer in self.fused:
+                parts = split_patch(patch, self.fused[layer])
+                result |= {f"{layer}.{part}.{end}": share for part, share in parts.items()}
+            else:
+                result[to] = patch
+        return result
 
 
 @functools.cache
@@ -71,6 +89,6 @@ def teach_lora_loaders() -> None:
             return stock_load(lora, to_load, *args, **kwargs)
         patches = stock_load(lora, to_load.spelled_as(lora), *args, **kwargs)
         to_load.check(lora, patches)
-        return patches
+        return to_load.unfused(patches)
 
     comfy.lora.model_lora_keys_unet, comfy.lora.load_lora = names, load

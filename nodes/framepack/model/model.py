@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..sections import WINDOW, history_tokens
 from .network import FramePackNetwork
+from .reading import Checkpoint
 
 
 class FramePackConfig(comfy.supported_models.HunyuanVideo):
@@ -27,7 +28,8 @@ class FramePack(comfy.model_base.HunyuanVideo):
 
     open_share = 1 / WINDOW  # the history gives a section its layout, so that about one frame's worth is new
     file_name: str
-    weights_digest: str  # of the file's tensors and the precision that they were loaded at
+    checkpoint: Checkpoint
+    precision: list[Any]  # all that was chosen, at loading, about how the weights are held and multiplied
 
     def __init__(self, config: FramePackConfig, device: torch.device) -> None:
         flow = comfy.model_base.ModelType.FLOW

@@ -58,6 +58,17 @@ def _run_blocks(kind: str, blocks: nn.ModuleList, run: Callable[..., dict[str, T
         args.update({stream: out[stream] for stream in ("img", "txt") if stream in args})
 
 
+class Unfused(nn.ModuleDict):
+    """Stands for one of the host's fused projections. The file holds its parts apart, and joining them would copy."""
+
+    def __init__(self, in_features: int, parts: dict[str, int], linear: Callable[[int, int], nn.Module]) -> None:
+        super().__init__({name: linear(in_features, rows) for name, rows in parts.items()})
+        self.in_features, self.rows = in_features, parts
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([part(x) for part in self.values()], -1)
+
+
 class FramePackNetwork(nn.Module):
     """Modules that HunyuanVideo also has keep the host's names, so that its LoRAs fit."""
 
@@ -103,9 +114,21 @@ class FramePackNetwork(nn.Module):
             SingleStreamBlock(hidden_size, heads, mlp_ratio=4.0, **ops) for _ in range(depth_single_blocks)
         )
         self.final_layer = LastLayer(hidden_size, 2, CHANNELS, **ops)
+        self._unfuse(partial(operations.Linear, **where))
         for module in self.modules():
             if isinstance(module, nn.RMSNorm):
                 module.eps = NORM_EPSILON
+
+    def _unfuse(self, linear: Callable[[int, int], nn.Module]) -> None:
+        width = self.hidden_size
+        qkv = dict.fromkeys("qkv", width)
+        block: Any
+        for block in self.txt_in.individual_token_refiner.blocks:
+            block.self_attn.qkv = Unfused(width, qkv, linear)
+        for block in self.double_blocks:
+            block.img_attn.qkv, block.txt_attn.qkv = Unfused(width, qkv, linear), Unfused(width, qkv, linear)
+        for block in self.single_blocks:
+            block.linear1 = Unfused(width, qkv | {"mlp": 4 * width}, linear)
 
     def _pack(self, groups: list[Tensor], frame_indices: Tensor) -> tuple[Tensor, Tensor]:
         """The groups' tokens and their RoPE. Compressed history averages cos and sin over each cell, not positions."""
@@ -116,6 +139,8 @@ class FramePackNetwork(nn.Module):
         embedders = (*self.clean_x_embedder.values(), self.img_in["proj"])
         tokens, rotations = [], []
         for group, embed, part, scale in zip(groups, embedders, parts, COMPRESSION, strict=True):
+            if not group.shape[2]:
+                continue
             tokens.append(embed(_pad_to_cells(group, (scale, 2 * scale, 2 * scale))).flatten(2).mT)
             pooled = _cell_means(part, scale)
             rotations.append(rearrange(pooled, "b (d i j) t h w -> b 1 (t h w) d i j", i=2, j=2))
@@ -158,5 +183,5 @@ class FramePackNetwork(nn.Module):
         final = self.final_layer
         shift, scale = final.adaLN_modulation(vec)[:, None].chunk(2, -1)
         noisy = final.norm_final(args["img"][:, -frames * rows * columns :]) * (1 + scale) + shift
-        velocity = final.linear.forward_comfy_cast_weights(noisy.float())  # in float32, as FramePack has it
+        velocity = final.linear(noisy.float())  # in float32, as FramePack has it
         return rearrange(velocity, "b (t h w) (c p q) -> b c t (h p) (w q)", t=frames, h=rows, p=2, q=2)

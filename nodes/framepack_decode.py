@@ -17,6 +17,7 @@ def decoding_inputs() -> list[io.Input]:
             min=64,
             max=2048,
             step=32,
+            optional=True,
             advanced=True,
             tooltip="The side of each decoded tile, in pixels. Lower it if memory runs out.",
         ),

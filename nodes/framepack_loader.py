@@ -24,6 +24,7 @@ class ARCacheFramePackLoader(io.ComfyNode):
                     "weight_dtype",
                     options=list(WEIGHT_DTYPES),
                     default="default",
+                    optional=True,
                     advanced=True,
                     tooltip="fp8 halves the memory that a bf16 file takes, at some cost in quality.",
                 ),

@@ -4,11 +4,27 @@ import itertools
 from typing import Any
 
 import torch.nn.functional as F
-from comfy.weight_adapter import LoHaAdapter, LoKrAdapter, LoRAAdapter
+from comfy.weight_adapter import LoHaAdapter, LoKrAdapter, LoRAAdapter, WeightAdapterBase
 from torch import Tensor
 
 # The adapters that change each row by itself, and where in their weights they keep DoRA's scale.
 _DORA_INDEX = {LoRAAdapter: 4, LoHaAdapter: 7, LoKrAdapter: 8}
+
+
+class OnRows(WeightAdapterBase):
+    """Mixed into an adapter whose factors cannot be cut. It works on the fused shape, and keeps only some rows."""
+
+    rows: tuple[int, int, int]  # start, stop and total
+
+    def calculate_weight(self, weight: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        start, stop, total = self.rows
+        fused = F.pad(weight, (0, 0, start, total - stop))
+        return weight.copy_(super().calculate_weight(fused, *args, **kwargs)[start:stop])
+
+    def h(self, x: Tensor, base_out: Tensor) -> Tensor:
+        """What the bypass loader adds to the layer's output."""
+        start, stop, _ = self.rows
+        return super().h(x, base_out)[..., start:stop]
 
 
 def split_patch(patch: Any, parts: dict[str, int]) -> dict[str, Any]:
@@ -31,19 +47,6 @@ def _share(patch: Any, start: int, stop: int, total: int) -> Any:
     if isinstance(patch, LoRAAdapter) and dora_scale is None:
         up, *others = patch.weights
         return LoRAAdapter(patch.loaded_keys, (up[start:stop], *others))
-    return _on_rows(type(patch), start, stop, total)(patch.loaded_keys, patch.weights)
-
-
-def _on_rows(adapter: Any, start: int, stop: int, total: int) -> Any:
-    """An adapter whose factors cannot be cut works on the fused shape, and only these rows are kept."""
-
-    class OnRows(adapter):
-        def calculate_weight(self, weight: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-            fused = F.pad(weight, (0, 0, start, total - stop))
-            return weight.copy_(super().calculate_weight(fused, *args, **kwargs)[start:stop])
-
-        def h(self, x: Tensor, base_out: Tensor) -> Tensor:
-            """What the bypass loader adds to the layer's output."""
-            return super().h(x, base_out)[..., start:stop]
-
-    return OnRows
+    # The host rebuilds an adapter from its class and weights, so the rows go in the class.
+    adapter = type(type(patch).__name__, (OnRows, type(patch)), {"rows": (start, stop, total)})
+    return adapter(patch.loaded_keys, patch.weights)

@@ -1,76 +1,24 @@
-"""Digests of all that decides a section's result. What cannot be described is refused, never guessed at."""
+"""The digest of a model: its weights, every patch on them, and the code and arithmetic that will run them."""
 
-import dataclasses
-import hashlib
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 import comfy.ldm.modules.attention
 import comfy.model_management
 import comfyui_version
-import numpy as np
 import torch
 from comfy.cli_args import args
+from comfy.model_patcher import ModelPatcher
 from comfy.weight_adapter import WeightAdapterBase
-from torch import Tensor
+from comfy.weight_adapter.bypass import BypassForwardHook, BypassInjectionManager
+from torch import Tensor, nn
 
 from ...host.calls import COMPILE_KEY
-
-_HOST = Path(comfyui_version.__file__).resolve().parent
-_HOST_FOLDERS = ("comfy", "comfy_api", "comfy_extras")
-_PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device)
-_DEEPEST = 24
-
-
-class Opaque(Exception):
-    """Names something whose effect cannot be known from its data."""
-
-
-def raw_bytes(tensor: Tensor) -> Any:
-    return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
-
-
-def _is_stock(function: FunctionType) -> bool:
-    file = Path(function.__code__.co_filename).resolve()
-    return any(file.is_relative_to(_HOST / folder) for folder in _HOST_FOLDERS)
-
-
-def _parts(value: Any) -> list[Any]:
-    if isinstance(value, list | tuple):
-        return list(value)
-    if isinstance(value, dict):
-        return list(value.items())
-    if isinstance(value, WeightAdapterBase) and type(value).__module__.startswith("comfy."):
-        return [value.weights]
-    if isinstance(value, FunctionType) and _is_stock(value):
-        return [value.__qualname__, value.__defaults__, *(cell.cell_contents for cell in value.__closure__ or ())]
-    raise Opaque(getattr(value, "__qualname__", type(value).__name__))
-
-
-def _chunks(value: Any, depth: int = 0) -> Iterator[Any]:
-    if isinstance(value, _PLAIN):
-        yield f"{value!r};".encode()
-    elif type(value) in (Tensor, torch.nn.Parameter, np.ndarray):
-        tensor = torch.as_tensor(value)
-        yield f"{tensor.dtype}{tuple(tensor.shape)};".encode()
-        yield raw_bytes(tensor)
-    elif depth > _DEEPEST:
-        raise Opaque(type(value).__name__)
-    else:
-        parts = _parts(value)
-        yield f"{type(value).__name__}[{len(parts)}];".encode()
-        for part in parts:
-            yield from _chunks(part, depth + 1)
-
-
-def digest(*values: Any) -> str:
-    total = hashlib.sha256()
-    for chunk in _chunks(values):
-        total.update(chunk)
-    return total.hexdigest()
-
+from ..model.fused_patches import OnRows
+from ..model.model import FramePack
+from .digest import Opaque, digest, is_stock, name_of
 
 # Read at import, as an update on disk does not change the code that is running.
 CODE = digest([file.read_text(encoding="utf-8") for file in sorted(Path(__file__).parents[2].rglob("*.py"))])
@@ -96,16 +44,10 @@ def _filled(keyed: dict[str, dict[str, list[Any]]]) -> dict[tuple[str, str], lis
     }
 
 
-def model_digest(patcher: Any, settings: Any) -> str:
-    """The weights, every patch on them, and the code and arithmetic that will run them."""
-    for name, module in patcher.model.named_modules():
-        replaced = any(isinstance(getattr(type(module), own, None), FunctionType) for own in vars(module))
-        if replaced or module._forward_hooks or module._forward_pre_hooks:
-            raise Opaque(f"a hook on {name or 'the model'}")
-    return digest(
-        CODE,
-        _arithmetic(patcher.load_device),
-        dataclasses.asdict(settings),
+def _patcher_parts(patcher: Any) -> list[Any]:
+    if not isinstance(patcher.model, FramePack):
+        raise Opaque(f"the node that adds a {type(patcher.model).__name__} model")
+    return [
         patcher.model.checkpoint.fingerprint,
         patcher.model.precision,
         patcher.get_model_object("manual_cast_dtype"),
@@ -119,4 +61,42 @@ def model_digest(patcher: Any, settings: Any) -> str:
         patcher.hook_patches,
         patcher.forced_hooks,
         patcher.additional_models,
-    )
+    ]
+
+
+def _bypass_parts(hook: Any) -> list[Any]:
+    """The host casts a bypass LoRA to its layer's dtype at first use, so it is described as it will be by then."""
+    dtype = hook.module.weight.dtype
+    weights = [one.to(dtype) if isinstance(one, Tensor) and dtype.itemsize > 1 else one for one in hook.adapter.weights]
+    return [hook.module, hook.multiplier, hook.adapter.name, weights]
+
+
+def _describe(layers: dict[nn.Module, str], value: Any) -> list[Any] | None:
+    if isinstance(value, nn.Module) and value in layers:
+        return [layers[value]]
+    if isinstance(value, ModelPatcher):
+        return _patcher_parts(value)
+    if isinstance(value, WeightAdapterBase) and (is_stock(value) or isinstance(value, OnRows)):
+        return [value.name, value.weights]
+    if type(value) is BypassInjectionManager:
+        return list(map(_bypass_parts, value.hooks))
+    return None
+
+
+def _check_not_hooked(layer: nn.Module) -> None:
+    """The bypass loader's `forward` is the patcher's to add and remove, and leaves the class's own behind."""
+    for hook in (*layer._forward_hooks.values(), *layer._forward_pre_hooks.values()):
+        raise Opaque(name_of(hook))
+    for name, method in vars(layer).items():
+        if isinstance(own := getattr(type(layer), name, None), FunctionType):
+            while type(getattr(method, "__self__", None)) is BypassForwardHook:
+                method = method.__self__.original_forward
+            if method != MethodType(own, layer):
+                raise Opaque(name_of(method))
+
+
+def model_digest(patcher: Any, settings: Any = None) -> str:
+    layers = {layer: name for name, layer in patcher.model.named_modules()}
+    for layer in layers:
+        _check_not_hooked(layer)
+    return digest(CODE, _arithmetic(patcher.load_device), patcher, repr(settings), describe=partial(_describe, layers))

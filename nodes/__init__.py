@@ -57,6 +57,10 @@ def _nodes() -> Iterator[type[io.ComfyNode]]:
         from .framepack_sampler import ARCacheFramePackSampler
 
         yield ARCacheFramePackSampler
+    with _part("ARCacheFramePackOneFrame"):
+        from .framepack_one_frame import ARCacheFramePackOneFrame
+
+        yield ARCacheFramePackOneFrame
     with _part("ARCacheFramePackDecode"):
         from .framepack_decode import ARCacheFramePackDecode
 

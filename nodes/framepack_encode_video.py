@@ -19,8 +19,8 @@ class ARCacheFramePackEncodeVideo(io.ComfyNode):
             node_id="ARCacheFramePackEncodeVideo",
             display_name="ARCache FramePack Encode Video",
             category=FRAMEPACK_CATEGORY,
-            description="Prepares a clip for FramePack-F1 to continue, keeping its speed and its last frame.",
-            search_aliases=["continue video", "extend video", "framepack video input"],
+            description="Prepares a clip for FramePack to continue or remake, keeping its speed and its last frame.",
+            search_aliases=["continue video", "extend video", "video to video", "framepack video input"],
             inputs=[
                 io.Image.Input("images", tooltip="The clip's frames, from Get Video Components."),
                 io.Vae.Input("vae", tooltip="The HunyuanVideo VAE."),
@@ -28,7 +28,9 @@ class ARCacheFramePackEncodeVideo(io.ComfyNode):
                 resolution_input(),
             ],
             outputs=[
-                io.Latent.Output("previous_video", display_name="previous_video", tooltip="For the sampler."),
+                io.Latent.Output(
+                    "previous_video", display_name="video", tooltip="For the sampler's previous_video or source_video."
+                ),
                 io.Image.Output("first_frame", display_name="first_frame", tooltip="For VAE Encode and CLIP Vision."),
             ],
         )

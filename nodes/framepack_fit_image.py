@@ -1,7 +1,13 @@
-from comfy_api.latest import io
+from typing import Any
+
+import torch
+from comfy_api.latest import io, ui
+from comfy_execution.graph_utils import ExecutionBlocker
 from torch import Tensor
 
 from .framepack.frames.buckets import RESOLUTION, bucket_for, fit, flatten
+from .framepack.frames.decoding import check_vae
+from .framepack.graph import node_behind
 from .widgets import FRAMEPACK_CATEGORY
 
 BACKGROUND = "white"
@@ -14,6 +20,7 @@ def resolution_input() -> io.Input:
         min=64,
         max=2048,
         step=16,
+        optional=True,
         tooltip="The side of a square of the same area. FramePack was trained at 640; less is faster.",
     )
 
@@ -42,8 +49,12 @@ class ARCacheFramePackFitImage(io.ComfyNode):
                     optional=True,
                     tooltip="The colour behind a cut-out picture: a name, or hex such as #808080.",
                 ),
+                io.Vae.Input("vae", optional=True, tooltip="The HunyuanVideo VAE, for the latent output."),
             ],
-            outputs=[io.Image.Output(tooltip="For VAE Encode and CLIP Vision Encode.")],
+            outputs=[
+                io.Image.Output(tooltip="For CLIP Vision Encode."),
+                io.Latent.Output(tooltip="For the sampler. Each picture of a batch is encoded by itself. Needs vae."),
+            ],
         )
 
     @classmethod
@@ -54,6 +65,20 @@ class ARCacheFramePackFitImage(io.ComfyNode):
         match: Tensor | None = None,
         mask: Tensor | None = None,
         background: str = BACKGROUND,
+        vae: Any = None,
     ) -> io.NodeOutput:
         height, width = bucket_for(image.shape[1], image.shape[2], resolution) if match is None else match.shape[1:3]
-        return io.NodeOutput(fit(flatten(image, mask, background), height, width))
+        said = f"Fitted to {width}×{height}."
+        if vae is not None and len(image) > 1 and node_behind("image")["class_type"] == "LoadImage":
+            said = f"Fitted the first of the animation's {len(image)} frames to {width}×{height}."
+            image, mask = image[:1], None if mask is None else mask[:1]
+        fitted = fit(flatten(image, mask, background), height, width)
+        return io.NodeOutput(fitted, _encode_each(vae, fitted), ui=ui.PreviewText(said))
+
+
+def _encode_each(vae: Any, pictures: Tensor) -> Any:
+    """A video VAE would read a batch as one clip. Without a VAE, only a node that takes the latent is stopped."""
+    if vae is None:
+        return ExecutionBlocker("ARCache FramePack Fit Image has no latent to give. Connect its vae.")
+    check_vae(vae)
+    return {"samples": torch.cat([vae.encode(picture) for picture in pictures.split(1)])}

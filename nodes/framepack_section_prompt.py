@@ -1,7 +1,7 @@
 from comfy_api.latest import io, ui
 
 from .caching.settings import check_range
-from .framepack.sampling.prompts import Conditioning, add_prompt, place_of
+from .framepack.sampling.prompts import Conditioning, Cue, add_prompt
 from .framepack.sections import MAX_SECONDS, section_count
 from .widgets import FRAMEPACK_CATEGORY
 
@@ -22,8 +22,9 @@ class ARCacheFramePackSectionPrompt(io.ComfyNode):
                     "from_section",
                     default=2,
                     min=1,
-                    max=section_count(MAX_SECONDS),
-                    tooltip="The first section with the new prompt, in playback order. Each lasts 1.2 seconds.",
+                    max=section_count(MAX_SECONDS, window=1),
+                    optional=True,
+                    tooltip="The first section with the new prompt, in playback order. Each usually lasts 1.2 s.",
                 ),
                 io.Float.Input(
                     "from_seconds",
@@ -34,14 +35,31 @@ class ARCacheFramePackSectionPrompt(io.ComfyNode):
                     optional=True,
                     tooltip="Above 0, this replaces from_section: the prompt starts at the nearest section's edge.",
                 ),
+                io.Float.Input(
+                    "blend_seconds",
+                    default=0.0,
+                    min=0.0,
+                    max=MAX_SECONDS,
+                    step=0.1,
+                    optional=True,
+                    tooltip="How long the earlier prompt takes to fade into this one, from its start. 0 is a cut.",
+                ),
             ],
             outputs=[io.Conditioning.Output(tooltip="For ARCache FramePack Sampler, or the next Section Prompt.")],
         )
 
     @classmethod
     def execute(
-        cls, earlier: Conditioning, prompt: Conditioning, from_section: int, from_seconds: float = 0.0
+        cls,
+        earlier: Conditioning,
+        prompt: Conditioning,
+        from_section: int = 2,
+        from_seconds: float = 0.0,
+        blend_seconds: float = 0.0,
     ) -> io.NodeOutput:
+        check_range("from_section", from_section, 1)
         check_range("from_seconds", from_seconds, 0, MAX_SECONDS)
-        section = section_count(from_seconds) + 1 if from_seconds else from_section
-        return io.NodeOutput(add_prompt(earlier, prompt, section), ui=ui.PreviewText(f"Starts at {place_of(section)}."))
+        check_range("blend_seconds", blend_seconds, 0, MAX_SECONDS)
+        start = f"the section edge nearest {from_seconds:g} s" if from_seconds else f"section {from_section}"
+        scheduled = add_prompt(earlier, prompt, Cue(from_section, from_seconds, blend_seconds))
+        return io.NodeOutput(scheduled, ui=ui.PreviewText(f"Starts at {start}."))

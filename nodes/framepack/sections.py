@@ -10,11 +10,11 @@ from torch import Tensor
 FORWARD, INVERTED = "forward (F1)", "inverted"
 FPS = 30
 CHANNELS = 16
-WINDOW = 9  # latent frames in a section
+WINDOW = 9  # latent frames in a section, as FramePack was trained
+MAX_WINDOW = 33
 FRAMES_PER_LATENT = 4
 HISTORY = 19  # latent frames that a section sees beside the start picture
 COMPRESSION = (4, 2, 1, 1)  # of the token groups, in their order: far, near, clean, noisy
-SECTION_SECONDS = WINDOW * FRAMES_PER_LATENT / FPS
 MAX_SECONDS = 120
 
 
@@ -25,18 +25,18 @@ class Section:
     frame_indices: list[int]  # for those and then the noisy frames
 
 
-def section_count(seconds: float) -> int:
-    if not 0 < seconds <= MAX_SECONDS:
-        raise ValueError(
-            f"seconds is {seconds:g}, and must be above 0 and at most {MAX_SECONDS}. "
-            "For a longer video, continue this one through previous_video."
-        )
-    return max(1, math.floor(round(seconds / SECTION_SECONDS, 6) + 0.5))  # halves go up
+def seconds_of(latent_frames: int) -> float:
+    return latent_frames * FRAMES_PER_LATENT / FPS
 
 
-def noisy_tokens(height: int, width: int) -> int:
-    """For a latent of this size."""
-    return WINDOW * (height // 2) * (width // 2)
+def section_count(seconds: float, window: int = WINDOW) -> int:
+    """The nearest whole number of sections, and at least one. Halves go up."""
+    return max(1, math.floor(round(seconds / seconds_of(window), 6) + 0.5))
+
+
+def token_count(latent: Tensor) -> int:
+    frames, height, width = latent.shape[2:]
+    return frames * (height // 2) * (width // 2)
 
 
 def history_tokens(height: int, width: int) -> int:
@@ -44,29 +44,29 @@ def history_tokens(height: int, width: int) -> int:
     return sum(frames // k * math.ceil(height / (2 * k)) * math.ceil(width / (2 * k)) for frames, k in groups)
 
 
-def _blank(like: Tensor, frames: int) -> Tensor:
+def blank(like: Tensor, frames: int) -> Tensor:
     return like.new_zeros(*like.shape[:2], frames, *like.shape[3:])
 
 
-def forward_sections(video: Tensor, start: Tensor, known: int) -> Iterator[Section]:
-    """F1's order. `video` holds `known` finished frames; the caller fills each section before the next."""
-    for first in range(known, video.shape[2], WINDOW):
+def forward_sections(video: Tensor, known: int, window: int, start: Tensor) -> Iterator[Section]:
+    """F1's order. `video` opens with `known` finished frames; the caller fills each section before the next."""
+    for first in range(known, video.shape[2], window):
         past = video[:, :, max(0, first - HISTORY) : first]
-        far, near, latest = torch.cat([_blank(past, HISTORY - past.shape[2]), past], 2).split([16, 2, 1], 2)
-        indices = [*range(1, 19), 0, 19, *range(20, 20 + WINDOW)]
-        yield Section(slice(first, first + WINDOW), [far, near, torch.cat([start, latest], 2)], indices)
+        far, near, latest = torch.cat([blank(past, HISTORY - past.shape[2]), past], 2).split([16, 2, 1], 2)
+        indices = [*range(1, 19), 0, 19, *range(20, 20 + window)]
+        yield Section(slice(first, first + window), [far, near, torch.cat([start, latest], 2)], indices)
 
 
-def inverted_sections(video: Tensor, start: Tensor, end: Tensor | None) -> Iterator[Section]:
-    """The end first, then back toward the start picture. The caller fills each section before the next."""
-    count = video.shape[2] // WINDOW
+def inverted_sections(video: Tensor, known: int, window: int, start: Tensor, end: Tensor | None) -> Iterator[Section]:
+    """The end first, then back toward the `known` opening frames. The caller fills each section before the next."""
+    count = (video.shape[2] - known) // window
     paddings = [3, *[2] * (count - 3), 1, 0] if count > 4 else list(reversed(range(count)))
     for done, padding in enumerate(paddings):
-        stop = video.shape[2] - WINDOW * done
+        stop = video.shape[2] - window * done
         future = video[:, :, stop : stop + HISTORY]
-        following, near, far = torch.cat([future, _blank(future, HISTORY - future.shape[2])], 2).split([1, 2, 16], 2)
+        following, near, far = torch.cat([future, blank(future, HISTORY - future.shape[2])], 2).split([1, 2, 16], 2)
         if end is not None and not done:
             following = end
-        gap = WINDOW * padding
-        indices = [*range(gap + 13, gap + 29), gap + 11, gap + 12, 0, gap + 10, *range(gap + 1, gap + 10)]
-        yield Section(slice(stop - WINDOW, stop), [far, near, torch.cat([start, following], 2)], indices)
+        after = window * (padding + 1) + 1  # the following frame's index
+        indices = [*range(after + 3, after + 19), after + 1, after + 2, 0, after, *range(after - window, after)]
+        yield Section(slice(stop - window, stop), [far, near, torch.cat([start, following], 2)], indices)

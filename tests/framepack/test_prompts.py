@@ -1,12 +1,14 @@
 import json
 from pathlib import Path
 
+import framepack_oracle as oracle
 import pytest
 import torch
 from comfy.text_encoders import hunyuan_video
 from inprocess import run_node
 from miniatures import encoders, video_kit, words
-from oricache.nodes.framepack import text as text_module
+from miniatures.video_kit import timed_prompt
+from oricache.nodes.framepack.sampling import text as text_module
 from safetensors.torch import save_file
 from transformers import PreTrainedTokenizerFast
 
@@ -84,7 +86,40 @@ def test_a_prompt_starts_at_a_time_and_the_record_has_it_in_playback_order(ours,
 
 
 @pytest.mark.parametrize("start", [(1,), (3,), (2, 2.4)])
-def test_two_prompts_at_one_section_are_refused(start):
-    prompt = words.conditioning("red")
+def test_two_prompts_at_one_section_are_refused(ours, records, start):
+    positive = timed_prompt(timed_prompt(words.conditioning("red"), "blue", 3), "green", *start)
     with pytest.raises(ValueError, match="Two prompts start at section"):
-        run_node(SECTION, run_node(SECTION, prompt, prompt, 3), prompt, *start)
+        video_kit.sample(ours, 3, positive=positive)
+    assert not records
+
+
+def test_times_follow_the_section_length(ours, records):
+    """Sections of 3 latent frames last 0.4 s."""
+    first, second = (run_node(TEXT, encoders.TextEncoder(), prompt) for prompt in ("red", "blue"))
+    positive = run_node(SECTION, first, second, 2, from_seconds=0.8, blend_seconds=1.2)
+    video = video_kit.sample(ours, size=2, steps=1, window=3, seconds=2.5, positive=positive)
+    assert video.shape[2] == 1 + 6 * 3
+    mixes = [f"{percent}% of the way to: blue" for percent in (25, 50, 75)]
+    assert [prompt for _, prompt in records[0].playback] == ["red", "red", *mixes, "blue"]
+    assert records[0].notes == ["2.5 seconds was rounded to 2.4, as a section lasts 0.4."]
+
+
+@pytest.mark.parametrize("mode", ["forward (F1)", "inverted"])
+def test_blends_equal_the_independent_loop(ours, theirs, mode):
+    """The second prompt is longer than the first, and the third begins before the second has arrived."""
+    generator = torch.Generator().manual_seed(0)
+    texts, pooled = torch.randn(3, 1, 6, 32, generator=generator), torch.randn(3, 1, 32, generator=generator)
+    lengths = (4, 6, 5)
+    for text, length in zip(texts, lengths, strict=True):
+        text[:, length:] = 0
+
+    def mix(shares, length):
+        text, vector = (torch.tensordot(torch.tensor(shares), part, 1) for part in (texts, pooled))
+        return [[text[:, :length], {"pooled_output": vector}]]
+
+    a, b, c = (mix(shares, length) for shares, length in zip(torch.eye(3).tolist(), lengths, strict=True))
+    played = [a, mix([0.75, 0.25, 0], 6), mix([0.5, 0.5, 0], 6), mix([0.25, 0.25, 0.5], 6), c]
+    positive = run_node(SECTION, run_node(SECTION, a, c, 4, blend_seconds=1.2), b, 2, blend_seconds=3.6)
+    inputs = video_kit.scene(0, 4) | {"positive": positive}
+    expected = oracle.video(theirs, inputs, mode, 5, 2, 0, prompts=played[:: -1 if mode == "inverted" else 1])
+    oracle.assert_same_video(video_kit.sample(ours, 5, mode=mode, steps=2, delta=0, **inputs), expected)

@@ -66,7 +66,7 @@ def test_a_cancelled_job_carries_on_to_the_same_bits(moving_shapes, method, mode
     assert resumed.steps == whole.steps[10:] and resumed.computed < 10
     assert resumed.as_dict()["restored"] == [0]
     assert "1 of 2 sections restored" in resumed.headline() and "of 10 " in resumed.headline()
-    assert sorted(resumed.playback) == [(0, "(restored)"), (1, "")]
+    assert sorted(resumed.playback) == [(0, ""), (1, "")]
 
 
 def test_f1_generates_only_what_changed(ours, records):

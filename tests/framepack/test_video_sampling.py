@@ -9,21 +9,13 @@ from comfy_execution.graph import DynamicPrompt
 from comfy_execution.progress import get_progress_state
 from comfy_execution.utils import CurrentNodeContext
 from comfy_extras.nodes_model_advanced import ModelSamplingSD3
+from framepack_oracle import assert_same_video
 from inprocess import run_node
 from miniatures import kit, untrained, video_kit, words
+from miniatures.video_kit import timed_prompt
 from oricache.nodes.framepack.sections import section_count
 
 F1, INVERTED = MODES = ("forward (F1)", "inverted")
-
-
-def assert_same_video(video, expected):
-    assert expected.std() > 0.3
-    torch.testing.assert_close(video, expected, atol=5e-4, rtol=0)
-
-
-def timed_prompt(earlier, text, section):
-    node = "oricache.nodes.framepack_section_prompt.ARCacheFramePackSectionPrompt"
-    return run_node(node, earlier, words.conditioning(text), section)
 
 
 @pytest.mark.parametrize(("sections", "steps"), [(1, 1), (1, 2), (1, 3), (1, 9), (2, 6), (6, 5)])
@@ -36,18 +28,9 @@ def test_uncached_video_equals_the_independent_loop(ours, theirs, mode, sections
 
 @pytest.mark.parametrize("rescale", [0.0, 0.7])
 def test_true_cfg(ours, theirs, rescale):
-    inputs = video_kit.scene(0, 4) | {"negative": words.conditioning("fog")}
-    video = video_kit.sample(ours, 2, steps=4, delta=0, cfg=2.5, cfg_rescale=rescale, **inputs)
-    assert_same_video(video, oracle.video(theirs, inputs, F1, 2, 4, 0, cfg=2.5, rescale=rescale))
-
-
-@pytest.mark.parametrize(("mode", "name", "frames"), [(INVERTED, "end_latent", 1), (F1, "previous_video", 12)])
-def test_end_frame_and_continuation(ours, theirs, mode, name, frames):
-    given = torch.randn(1, 16, frames, 4, 4, generator=torch.Generator().manual_seed(1))
-    inputs = video_kit.scene(0, 4) | {name: {"samples": given}}
-    video = video_kit.sample(ours, 2, mode=mode, steps=4, delta=0, **inputs)
-    assert_same_video(video, oracle.video(theirs, inputs, mode, 2, 4, 0))
-    assert mode == INVERTED or video[:, :, :frames].equal(given)
+    inputs = video_kit.scene(0, 4) | {"negative": words.conditioning("fog"), "cfg": 2.5, "cfg_rescale": rescale}
+    video = video_kit.sample(ours, 2, steps=4, delta=0, **inputs)
+    assert_same_video(video, oracle.video(theirs, inputs, F1, 2, 4, 0))
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -106,12 +89,18 @@ def latent(*shape):
     return {"samples": torch.zeros(shape)}
 
 
+def embeds(count):
+    return SimpleNamespace(last_hidden_state=torch.zeros(count, 4, 12))
+
+
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [
         ({"start_latent": latent(1, 4, 8, 8)}, "not HunyuanVideo's"),
         ({"start_latent": latent(1, 16, 8, 8)}, "not HunyuanVideo's"),
-        ({"start_latent": latent(2, 16, 1, 8, 8)}, "Encode one picture"),
+        ({"start_latent": latent(2, 16, 1, 8, 8)}, "hold 1 and 2. Give CLIP Vision Encode the same"),
+        ({"image_embeds": embeds(2)}, "hold 2 and 1. VAE Encode reads several pictures.*Fit Image"),
+        ({"start_latent": latent(1, 16, 3, 8, 8)}, "is a clip.*an animation.*Fit Image"),
         ({"start_latent": latent(1, 16, 1, 7, 8)}, "multiples of 16"),
         ({"start_latent": {"samples": torch.full((1, 16, 1, 8, 8), torch.nan)}}, "precision"),
         ({"positive": [[torch.zeros(1, 4, 8), {"pooled_output": torch.zeros(1, 32)}]]}, "wrong text encoder"),
@@ -119,7 +108,17 @@ def latent(*shape):
         ({"positive": words.conditioning("red") * 2}, "Section Prompt"),
         ({"end_latent": latent(1, 16, 1, 8, 8)}, "F1 cannot take an end frame"),
         ({"end_latent": latent(1, 16, 1, 8, 10), "mode": INVERTED}, "80×64 but start_latent is 64×64"),
-        ({"previous_video": latent(1, 16, 10, 8, 8), "mode": INVERTED}, "Only F1"),
+        ({"end_image_embeds": embeds(1), "mode": INVERTED}, "needs its picture in end_latent"),
+        ({"end_strength": 1.5}, "end_strength is 1.5"),
+        ({"previous_video": latent(2, 16, 10, 8, 8)}, "batch of 2, but start_latent is one of 1"),
+        ({"denoise": 0.5}, "Connect source_video"),
+        ({"denoise": 0.0}, "denoise is 0"),
+        ({"denoise": 0.5, "source_video": latent(1, 16, 19, 8, 10)}, "source_video is 80×64"),
+        ({"denoise": 0.5, "source_video": latent(1, 16, 1, 8, 8)}, "Connect a longer clip"),
+        ({"denoise": 0.5} | dict.fromkeys(("source_video", "previous_video"), latent(1, 16, 10, 8, 8)), "ends at 1.2"),
+        ({"window": 0}, "window is 0"),
+        ({"window": 34}, "from 1 to 33"),
+        ({"text_to_video": "yes"}, "Choose one of"),
         ({"seconds": 120.1}, "at most 120"),
         ({"guidance": torch.nan}, "guidance is nan"),
         ({"cfg": torch.nan}, "cfg is nan"),

@@ -33,13 +33,40 @@ def scene(seed, size=8):
     }
 
 
-def sample(model, sections=2, seed=0, size=8, **inputs):
-    usual = {"mode": "forward (F1)", "seconds": sections * SECTION_SECONDS, "steps": 25, "guidance": 10.0}
-    usual["resume"] = False  # neither served from a user's section store, nor written to it
-    inputs = usual | scene(seed, size) | inputs
+def clip(seed, frames, size=8):
+    """A LATENT of a drawn shape in motion."""
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        pictures = drawing.clips(drawing.random_words(1), frames, 2 * size)[0]
+    return {"samples": SCALE.process_out(codec.to_latent(pictures)).transpose(0, 1)[None]}
+
+
+def timed_prompt(earlier, text, *timing, **named):
+    node = "oricache.nodes.framepack_section_prompt.ARCacheFramePackSectionPrompt"
+    return run_node(node, earlier, words.conditioning(text), *timing, **named)
+
+
+def _run(node, model, seed, size, inputs):
+    """Unless `inputs` says so, it is neither served from a user's section store, nor written to it."""
     with torch.inference_mode():
-        node = "oricache.nodes.framepack_sampler.ARCacheFramePackSampler"
-        return run_node(node, model=model, seed=seed, **inputs)["samples"]
+        return run_node(
+            f"oricache.nodes.{node}", model=model, seed=seed, **{"resume": False} | scene(seed, size) | inputs
+        )
+
+
+def sample_latent(model, sections=2, seed=0, size=8, **inputs):
+    """The whole LATENT, as the next node gets it."""
+    seconds = sections * SECTION_SECONDS * inputs.get("window", 9) / 9
+    usual = {"mode": "forward (F1)", "seconds": seconds, "steps": 25, "guidance": 10.0}
+    return _run("framepack_sampler.ARCacheFramePackSampler", model, seed, size, usual | inputs)
+
+
+def sample(model, sections=2, seed=0, size=8, **inputs):
+    return sample_latent(model, sections, seed, size, **inputs)["samples"]
+
+
+def one_frame(model, seed=0, size=8, **inputs):
+    return _run("framepack_one_frame.ARCacheFramePackOneFrame", model, seed, size, inputs)["samples"]
 
 
 def frames(latent):
@@ -48,4 +75,6 @@ def frames(latent):
 
 
 def psnr(latent, reference):
-    return float(-10 * (frames(latent) - frames(reference))[1:].square().mean().clamp(min=1e-12).log10())
+    """Without a video's start picture."""
+    errors = (frames(latent) - frames(reference))[min(1, latent.shape[2] - 1) :]
+    return float(-10 * errors.square().mean().clamp(min=1e-12).log10())

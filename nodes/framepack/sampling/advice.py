@@ -3,24 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from comfy_execution.graph_utils import is_link
-from comfy_execution.progress import get_progress_state
-from comfy_execution.utils import get_executing_context
-
-from ..sections import FORWARD, INVERTED, SECTION_SECONDS
+from ..graph import node_behind
+from ..sections import FORWARD, INVERTED, seconds_of
 from .job import Job
 from .prompts import Prompt
 from .text import LLAMA_WIDTH, stock_tokenizer_is_wrong
-
-
-def _vae_name() -> str:
-    """The file behind start_latent, where the graph shows it plainly."""
-    context, graph = get_executing_context(), get_progress_state().dynprompt
-    node = context and context.node_id
-    for name in ("start_latent", "vae"):
-        link = graph.get_node(node)["inputs"].get(name) if node and graph.has_node(node) else None
-        node = link[0] if link and is_link(link) else None
-    return str(graph.get_node(node)["inputs"].get("vae_name", "")) if node and graph.has_node(node) else ""
+from .video_job import FROM_NOISE, OFF, VideoJob
 
 
 def advice(job: Job, prompts: list[Prompt]) -> Iterator[str]:
@@ -29,18 +17,40 @@ def advice(job: Job, prompts: list[Prompt]) -> Iterator[str]:
             "In this ComfyUI, CLIP Text Encode drops a FramePack prompt's spaces and any Chinese. "
             "Swap it for ARCache FramePack Text Encode."
         )
-    name = job.model.model.file_name
-    suits = (
-        FORWARD if re.search(r"(?<![a-z0-9])f1(?!\d)|packf1", name, re.I) else INVERTED if "I2V_HY" in name else None
-    )
-    if suits and suits != job.mode:
-        yield f"By its name, {name} needs mode {suits}, but mode is {job.mode}. Change the mode or the model."
-    if re.search(r"(?<![a-z])wan|qwen", vae := _vae_name(), re.I):
+    vae = str(node_behind("start_latent", "vae")["inputs"].get("vae_name", ""))
+    if re.search(r"(?<![a-z])wan|qwen", vae, re.I):
         yield f"By its name, {vae} is not the HunyuanVideo VAE. Load hunyuan_video_vae_bf16.safetensors."
-    if job.previous is not None and not job.previous_is_ours:
+    name = job.model.model.file_name
+    suits = _mode_for(name) or job.mode
+    if isinstance(job, VideoJob):
+        if suits != job.mode:
+            yield f"By its name, {name} needs mode {suits}, but mode is {job.mode}. Change the mode or the model."
+        yield from _on_video(job)
+    elif suits != job.mode:
+        yield f"By its name, {name} is FramePack-F1. One frame is meant for the original FramePack: load that."
+
+
+def _mode_for(file_name: str) -> str | None:
+    if re.search(r"(?<![a-z0-9])f1(?!\d)|packf1", file_name, re.I):
+        return FORWARD
+    return INVERTED if "I2V_HY" in file_name else None
+
+
+def _on_video(job: VideoJob) -> Iterator[str]:
+    if job.previous_video is not None and not job.previous_is_ours:
         yield (
             "previous_video will play at 30 frames a second, and VAE Encode drops up to three frames from a clip's "
             "end. ARCache FramePack Encode Video keeps a clip's speed and its end."
         )
-    if abs((length := job.sections * SECTION_SECONDS) - job.seconds) > 1e-3:
-        yield f"{job.seconds:g} seconds was rounded to {length:g}, as a section lasts {SECTION_SECONDS:g}."
+    if job.text_to_video == OFF and not job.start_latent.any():
+        yield f"start_latent is empty, so the video opens on a blank frame. Set text_to_video to {FROM_NOISE}."
+    if job.source_video is not None and job.source is None:
+        yield "denoise is 1, so nothing of source_video is kept. Lower denoise to follow it."
+    length = seconds_of(job.frames - job.known)
+    if job.source is not None and job.source.shape[2] > job.frames:
+        used, whole = seconds_of(job.frames - 1), seconds_of(job.source.shape[2] - 1)
+        yield f"Only the first {used:.1f} of source_video's {whole:.1f} seconds are used. Raise seconds for the rest."
+    elif job.source is None and abs(length - job.seconds) > 1e-3:
+        yield f"{job.seconds:g} seconds was rounded to {length:.4g}, as a section lasts {seconds_of(job.window):.3g}."
+    elif length < job.seconds - 1e-3:
+        yield f"This makes {length:.1f} seconds, not {job.seconds:g}, as source_video ends there."

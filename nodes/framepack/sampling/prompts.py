@@ -1,14 +1,17 @@
 """Prompts as the network takes them, and which one each section gets."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from ..sections import SECTION_SECONDS
+from ..sections import seconds_of, section_count
 
 MAX_TOKENS = 256
-FROM_SECTION = "framepack_from_section"
+CUE = "framepack_cue"
 TEXT = "framepack_text"
 WRONG_ENCODER = (
     "{} comes from the wrong text encoder. Use DualCLIPLoader with type hunyuan_video, clip_l and llava_llama3."
@@ -26,21 +29,34 @@ class Prompt:
     def same_as(self, other: "Prompt") -> bool:
         return self is other or (self.text.equal(other.text) and self.pooled.equal(other.pooled))
 
+    def toward(self, other: "Prompt", share: float) -> "Prompt":
+        """A mix of the two, token by token. The shorter one is padded with zeros."""
+        tokens = max(self.text.shape[1], other.text.shape[1])
+        old, new = (F.pad(one.text.float(), (0, 0, 0, tokens - one.text.shape[1])) for one in (self, other))
+        pooled = torch.lerp(self.pooled.float(), other.pooled.float(), share)
+        words = other.words and f"{share:.0%} of the way to: {other.words}"
+        return Prompt(torch.lerp(old, new, share), pooled, words)
 
-def place_of(section: int) -> str:
-    return f"section {section} ({(section - 1) * SECTION_SECONDS:g} s)"
+
+@dataclass(frozen=True)
+class Cue:
+    """When a prompt takes over. Only the sampler knows how long a section is."""
+
+    section: int = 1  # counted from 1, in playback order
+    seconds: float = 0.0  # replaces `section`, if above 0
+    blend_seconds: float = 0.0
+
+    def first_section(self, window: int) -> int:
+        return section_count(self.seconds, window) + 1 if self.seconds else self.section
+
+    def blended_sections(self, window: int) -> int:
+        return section_count(self.blend_seconds, window) if self.blend_seconds else 0
 
 
-def add_prompt(earlier: Conditioning, prompt: Conditioning, section: int) -> Conditioning:
-    """`earlier`, with `prompt` taking over from this section (counted from 1, in playback order)."""
+def add_prompt(earlier: Conditioning, prompt: Conditioning, cue: Cue) -> Conditioning:
     if len(prompt) != 1:
         raise ValueError("prompt holds several conditionings. Connect one text node, and chain nodes through earlier.")
-    if any(extras.get(FROM_SECTION, 1) == section for _, extras in earlier):
-        raise ValueError(
-            f"Two prompts start at {place_of(section)}, so one would never be used. "
-            "Give this Section Prompt another from_section or from_seconds."
-        )
-    return [*earlier, [prompt[0][0], {**prompt[0][1], FROM_SECTION: section}]]
+    return [*earlier, [prompt[0][0], {**prompt[0][1], CUE: cue}]]
 
 
 def _read(name: str, text: Tensor, extras: dict[str, Any], network: Any) -> Prompt:
@@ -57,17 +73,41 @@ def _read(name: str, text: Tensor, extras: dict[str, Any], network: Any) -> Prom
     return Prompt(text[:1, :MAX_TOKENS], pooled[:1], extras.get(TEXT))
 
 
-def section_prompts(name: str, conditioning: Conditioning, sections: int, network: Any) -> list[Prompt]:
-    """One prompt per section, in playback order."""
-    starts = {extras.get(FROM_SECTION, 1): _read(name, text, extras, network) for text, extras in conditioning}
-    if len(starts) != len(conditioning) or 1 not in starts:
+def _by_first_section(
+    name: str, conditioning: Conditioning, sections: int, window: int, network: Any
+) -> dict[int, tuple[Prompt, Cue]]:
+    if sum(CUE not in extras for _, extras in conditioning) != 1:
         raise ValueError(
             f"{name} must hold one prompt for each section, not a combination. "
             "To change the prompt part-way, use ARCache FramePack Section Prompt."
         )
-    if max(starts) > sections:
-        raise ValueError(
-            f"A Section Prompt in {name} starts at {place_of(max(starts))}, but the video ends at "
-            f"{sections * SECTION_SECONDS:g} s. Raise seconds, start that prompt earlier, or bypass it."
-        )
-    return [starts[max(start for start in starts if start <= section)] for section in range(1, sections + 1)]
+    starts = {}
+    for text, extras in conditioning:
+        cue = extras.get(CUE, Cue())
+        first = cue.first_section(window)
+        place = f"section {first} ({seconds_of((first - 1) * window):.4g} s)"
+        if first in starts:
+            raise ValueError(
+                f"Two prompts start at {place} in {name}, so one would never be used. "
+                "Give a Section Prompt another from_section or from_seconds."
+            )
+        if first > sections:
+            raise ValueError(
+                f"A Section Prompt in {name} starts at {place}, but the video ends at "
+                f"{seconds_of(sections * window):.4g} s. Raise seconds, start that prompt earlier, or bypass it."
+            )
+        starts[first] = _read(name, text, extras, network), cue
+    return starts
+
+
+def section_prompts(name: str, conditioning: Conditioning, sections: int, window: int, network: Any) -> list[Prompt]:
+    """One prompt per section, in playback order. A blend sets out from the section before its first."""
+    starts = _by_first_section(name, conditioning, sections, window, network)
+    prompts: list[Prompt] = []
+    for first, following in itertools.pairwise([*sorted(starts), sections + 1]):
+        prompt, cue = starts[first]
+        blended = cue.blended_sections(window)
+        for passed in range(following - first):
+            share = (passed + 1) / (blended + 1)
+            prompts.append(prompts[first - 2].toward(prompt, share) if share < 1 else prompt)
+    return prompts

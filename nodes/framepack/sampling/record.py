@@ -10,12 +10,6 @@ from ...caching.record import Record
 class VideoRecord(Record):
     restored: list[int] = field(default_factory=list)  # as `Step.section`
 
-    def mark_restored(self, section: int) -> None:
-        self.restored.append(section)
-        self.playback = [
-            (index, f"(restored) {prompt}".strip() if index == section else prompt) for index, prompt in self.playback
-        ]
-
     def headline(self) -> str:
         if not self.restored:
             return super().headline()

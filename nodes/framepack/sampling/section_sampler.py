@@ -16,9 +16,10 @@ from ...caching.settings import ARCacheSettings
 from ...host.passes import Executor
 from ...host.patch import is_patched, start_run, with_wrapper, without_caches
 from ...host.rivals import STOCK_CACHES
+from ..resume.patches import with_fresh_state
 from ..resume.store import Finished
-from ..sections import Section, noisy_tokens
-from .job import Job
+from ..sections import token_count
+from .job import Given, Job
 from .prompts import Prompt
 from .solver import noise_levels, sample_unipc, shift_for
 
@@ -57,11 +58,10 @@ class SectionSampler:
     def __init__(
         self, job: Job, model: Any, settings: ARCacheSettings, record: Record, on_step: Callable[[], None]
     ) -> None:
-        self._job, self._settings, self._record, self._on_step = job, settings, record, on_step
-        self._sigmas = torch.tensor(noise_levels(job.steps, job.shift or shift_for(noisy_tokens(*job.start.shape[3:]))))
+        self._recipe, self._settings, self._record, self._on_step = job.recipe, settings, record, on_step
         self._model = with_wrapper(model, self._cached)
         self._model.parent = job.model  # it takes over the loaded weights; `model` is collected along with this clone
-        if job.cfg_rescale and job.cfg != 1:
+        if job.recipe.cfg_rescale and job.recipe.cfg != 1:
             self._model.set_model_sampler_post_cfg_function(self._rescale)
         self._preview = latent_preview.prepare_callback(model, record.expected)
         self._references: list[_Reference] = []  # by pass
@@ -83,30 +83,34 @@ class SectionSampler:
         for index, path in finished.references.items():
             self._references[index].path = path.numpy()
 
-    def run(self, section: Section, noise: Tensor) -> Finished:
-        job, device = self._job, self._model.load_device
+    def run(self, given: Given) -> Finished:
+        recipe, device = self._recipe, self._model.load_device
         shared = {
-            "history": [self._model.model.process_latent_in(latents).to(device) for latents in section.history],
-            "frame_indices": torch.tensor(section.frame_indices, device=device),
-            "image_embeds": job.image_embeds[:1].to(device),
-            "guidance": torch.tensor([1000.0 * job.guidance]).bfloat16().to(device),
+            "history": [self._model.model.process_latent_in(latents).to(device) for latents in given.history],
+            "frame_indices": torch.tensor(given.frame_indices, device=device),
+            "image_embeds": given.image_embeds.to(device),
+            "guidance": torch.tensor([1000.0 * recipe.guidance]).bfloat16().to(device),
         }
         prompts = [one.prompt for one in self._references]
         inputs = [{**shared, "c_crossattn": p.text.to(device), "y": p.pooled.to(device)} for p in prompts]
         guider = _Guider(self._model)
+        guider.model_options = with_fresh_state(guider.model_options)
         guider.inner_set_conds(
             {name: [[None, {"section": one}]] for name, one in zip(("positive", "negative"), inputs, strict=False)}
         )
-        guider.set_cfg(job.cfg)
+        guider.set_cfg(recipe.cfg)
 
         def callback(step: int, denoised: Tensor, x: Tensor, _: int) -> None:
-            self._preview(self._index * job.steps + step, denoised, x, job.sections * job.steps)
+            self._preview(self._index * recipe.steps + step, denoised, x, self._record.sections * recipe.steps)
             management.throw_exception_if_processing_interrupted()
 
         unknown = {i: one for i, one in enumerate(self._references) if not one.known}
         sampler = comfy.samplers.KSAMPLER(sample_unipc)
-        result = guider.sample(noise, torch.zeros_like(noise), sampler, self._sigmas, callback=callback, seed=job.seed)
+        levels = noise_levels(recipe.steps, recipe.shift or shift_for(token_count(given.noise)))
+        sigmas = recipe.denoise * torch.tensor(levels)
+        result = guider.sample(given.noise, given.source, sampler, sigmas, callback=callback, seed=recipe.seed)
         if not result.isfinite().all():
+            self._model.model.checkpoint.scan()  # raises if the file is damaged
             raise FloatingPointError(f"FramePack gave NaN or infinity. {self._why_not_finite()}")
         learned = {i: torch.from_numpy(one.path) for i, one in unknown.items() if one.path is not None}
         return Finished(result.float().cpu(), learned)
@@ -127,7 +131,7 @@ class SectionSampler:
         settings, record = self._settings, self._record
         run = start_run(
             executor.class_obj, record, self._on_step, sampler, sigmas, [noise.shape],
-            lambda path: ARCache(settings, path, record, list(self._references), noisy_tokens(*noise.shape[3:])),
+            lambda path: ARCache(settings, path, record, list(self._references), token_count(noise)),
             section=self._index,
             forced=Reason.FIRST_SECTION if self._new_prompt and settings.first_section == "computed" else None,
         )  # fmt: skip
@@ -136,4 +140,4 @@ class SectionSampler:
     def _rescale(self, guidance: dict[str, Any]) -> Tensor:
         x = guidance["input"]
         move = x - guidance["denoised"]  # the guided velocity, times sigma
-        return x - torch.lerp(move, move * (x - guidance["cond_denoised"]).std() / move.std(), self._job.cfg_rescale)
+        return x - torch.lerp(move, move * (x - guidance["cond_denoised"]).std() / move.std(), self._recipe.cfg_rescale)

@@ -95,8 +95,8 @@ def _check_not_hooked(layer: nn.Module) -> None:
                 raise Opaque(name_of(method))
 
 
-def model_digest(patcher: Any, settings: Any = None) -> str:
+def model_digest(patcher: Any) -> str:
     layers = {layer: name for name, layer in patcher.model.named_modules()}
     for layer in layers:
         _check_not_hooked(layer)
-    return digest(CODE, _arithmetic(patcher.load_device), patcher, repr(settings), describe=partial(_describe, layers))
+    return digest(CODE, _arithmetic(patcher.load_device), patcher, describe=partial(_describe, layers))

@@ -8,6 +8,7 @@ import torch
 from comfy_extras import nodes_flux
 from miniatures import kit, untrained
 from oricache.nodes.host.blocks import families
+from oricache.nodes.host.blocks.probe import read_probe
 
 WITHOUT_HOOKS = {
     "Lumina 2", "Z-Image", "HiDream", "Cosmos Predict2", "Anima", "UNet", "SDXL", "SDXL refiner", "SVD", "Lotus",
@@ -110,6 +111,33 @@ def test_a_replacement_network_is_cached_with_no_knowledge_of_it(records):
     _, stock_calls = subject.sample(subject.model)
     subject.model.model.diffusion_model = Quantised(subject.model.model.diffusion_model)
     assert subject.sample(kit.cached(subject.model))[1] < stock_calls
+
+
+@pytest.mark.parametrize("name", ["Wan 2.1 T2V", "FLUX.1-dev"])
+def test_an_unknown_subclass_is_refused_by_paper_and_cached_by_tuned(name, records):
+    subject = Subject(name)
+    network = subject.model.model.diffusion_model
+    network.__class__ = type("NextVersion", (type(network),), {})
+    with pytest.raises(ValueError, match="Set method to tuned"):
+        kit.cached(subject.model, method="paper")
+    subject.sample(kit.cached(subject.model))
+    assert records[0].computed < STEPS
+
+
+def test_the_probe_sees_every_token_of_a_block_that_would_work_in_chunks():
+    """No pinned ComfyUI has `chunk_tokens`, so the block is given that later behaviour."""
+
+    def chunking(block, args, kwargs):
+        if kwargs["transformer_options"].get("chunk_tokens"):
+            block.img_attn.qkv(kwargs["img"][:, :4])
+
+    model = untrained.build("FLUX.1-dev").model
+    latent, ((text, extras),), _ = untrained.inputs("FLUX.1-dev")
+    inputs, options = {"c_crossattn": text, "y": extras["pooled_output"]}, {"chunk_tokens": True}
+    whole = read_probe(model, latent, torch.ones(1), inputs, {})
+    model.diffusion_model.double_blocks[0].register_forward_pre_hook(chunking, with_kwargs=True)
+    assert whole.shape[1] > 4 and read_probe(model, latent, torch.ones(1), inputs, options).equal(whole)
+    assert options == {"chunk_tokens": True}
 
 
 def test_a_module_that_has_moved_costs_only_that_familys_paper_method(monkeypatch, records):

@@ -49,14 +49,20 @@ class Family:
 _FLUX_PROBE = "double_blocks.0.img_attn.qkv"
 _LTX_PROBE = "transformer_blocks.0.attn1.to_q"
 _O1_LAYERS = "language_model.layers"
+_WAN_CLASSES = (
+    "WanModel", "VaceWanModel", "CameraWanModel", "WanModel_S2V", "HumoWanModel", "AnimateWanModel", "WanDancerModel",
+    "SCAILWanModel", "SCAIL2WanModel",
+)  # fmt: skip
 _QWEN = Family("transformer_blocks.0.attn.to_q", _stack("transformer_blocks"))
 
-# By the name of the network's class, or of the nearest base class listed. These have hooks, but are left out:
+# By the name of the network's own class. A subclass needs a row too, as it may run another stream through the first
+# block before the image, as Wan Animate 2 does. These have hooks, but are left out:
 # - Kandinsky 5: the host's `original_block` raises a TypeError.
 # - Hunyuan3D 2.1, SeedVR2: they swap the halves of a batch, so a row's residual is another conditioning's.
 FAMILIES = {
     "Flux": Family(_FLUX_PROBE, _doubles_then_singles),
     "Chroma": Family(_FLUX_PROBE, _doubles_then_singles),
+    "ChromaRadiance": Family(_FLUX_PROBE, _doubles_then_singles),
     "OpenAISignatureMMDITWrapper": Family("joint_blocks.0.x_block.attn.qkv", _stack("joint_blocks")),
     "QwenImageTransformer2DModel": _QWEN,
     "MageFlowTransformer2DModel": _QWEN,
@@ -65,7 +71,7 @@ FAMILIES = {
     "MMDiT": Family("double_layers.0.attn.w2q", _stack("double_layers", "single_layers")),  # AuraFlow
     "HunYuanDiT": Family("blocks.0.attn1.Wqkv", _stack("blocks"), marker={"return_dict": None}),  # no **kwargs
     "HiDreamO1Transformer": Family(f"{_O1_LAYERS}.0.self_attn.q_proj", _stack(_O1_LAYERS), stream="x"),
-    "WanModel": Family("blocks.0.self_attn.q", _stack("blocks")),
+    **dict.fromkeys(_WAN_CLASSES, Family("blocks.0.self_attn.q", _stack("blocks"))),
     "HunyuanVideo": Family(_FLUX_PROBE, _doubles_then_singles),
     "FramePackNetwork": Family(_FLUX_PROBE, _doubles_then_singles),
     "LTXVModel": Family(_LTX_PROBE, _stack("transformer_blocks")),
@@ -85,7 +91,7 @@ def block_keys(network: nn.Module) -> list[BlockKey]:
 
 def family_of(network: nn.Module) -> Family | None:
     """None for a network that is not listed, or whose modules have moved."""
-    family = next((FAMILIES[base.__name__] for base in type(network).__mro__ if base.__name__ in FAMILIES), None)
+    family = FAMILIES.get(type(network).__name__)
     try:
         return family if family and network.get_submodule(family.probe) and family.blocks(network) else None
     except AttributeError:

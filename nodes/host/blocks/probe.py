@@ -63,6 +63,12 @@ def _end_allocation_graph() -> None:
         prefetch.cleanup_malloc_graph()
 
 
+def _unchunked(args: dict[str, Any], extra: dict[str, Any]) -> Any:
+    """A block hook. With `chunk_tokens`, hosts after 0.30 would show the probe only the first of several chunks."""
+    args.get("transformer_options", {}).pop("chunk_tokens", None)
+    return extra["original_block"](args)
+
+
 def read_probe(
     model: Any, x: Tensor, sigma: Tensor, inputs: dict[str, Any], options: dict[str, Any], copy: Copy = torch.clone
 ) -> Tensor:
@@ -78,6 +84,7 @@ def read_probe(
         raise _Reached
 
     bare = without_prefetch({key: value for key, value in options.items() if key not in _EXTENSION_POINTS})
+    bare["patches_replace"] = {"dit": {family.blocks(network)[0]: _unchunked}}
     try:
         with network.get_submodule(family.probe).register_forward_pre_hook(leave), eager():
             model.apply_model(x, sigma, transformer_options=bare, **inputs)

@@ -32,6 +32,16 @@ def test_an_installed_pack_runs_the_demo_graph(tmp_path, install):
         assert any(script.endswith("/timeline.js") for script in server.call("/extensions"))
 
 
+@pytest.mark.xfail(reason="FramePack's live preview still has a method named send")
+def test_the_archive_holds_nothing_that_the_registrys_scanner_flags(tmp_path):
+    archive.build(path := tmp_path / "node.zip")
+    assert archive.flagged(path) == []
+    with zipfile.ZipFile(path, "a") as packed:
+        packed.writestr("a.py", "model.eval()\nimportlib.import_module(name)\nserver.send_sync(a); live.send(0)")
+        packed.writestr("b.js", "// node.connect(0, other, 0)")
+    assert archive.flagged(path) == ["a.py:2: import_module", "a.py:3: .send(", "b.js:1: .connect("]
+
+
 def test_the_demo_command(tmp_path):
     said = subprocess.check_output([sys.executable, ROOT / "tools" / "demo.py", "--out", tmp_path], encoding="utf-8")
     assert "13 of 28 computed" in said and "68 of 100 computed" in said

@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import os
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -74,6 +75,10 @@ def write(path: Path, layout: Layout, sparse: bool = False) -> None:
             for offset in (0, last) if sparse else (*range(0, last, len(pool)), last):
                 file.seek(start + offset)
                 file.write(pool)
+        if not sparse and hasattr(os, "posix_fadvise"):  # out of the system's cache, so that loading starts cold
+            file.flush()
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def write_shards(folder: Path, layout: Layout, sparse: bool = False, count: int = 3) -> None:

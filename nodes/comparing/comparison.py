@@ -121,7 +121,7 @@ def _row(job: Job, trial: Trial, uncached: Sampled, reference: Media) -> tuple[R
         closeness.append(fidelity.closeness)
         speed = f"{sampled.seconds:.2f} s, {uncached.seconds / sampled.seconds:.1f}× as fast"
         spot = spot or fidelity.worst
-        return Cell(title, [f"{work}, {speed}", *fidelity.figures], view(media, spot)), spot
+        return Cell(title, [work, speed, *fidelity.figures], view(media, spot)), spot
 
     closeness: list[float] = []
     computed, evaluations = sum(one.computed for one in trial.records), sum(len(one.steps) for one in trial.records)
@@ -160,16 +160,20 @@ def _measured(job: Job, taus: list[float], settings: OriCacheSettings, key: str 
 def compare(
     job: Job, taus: list[float], settings: OriCacheSettings, min_psnr: float, key: str | None = None
 ) -> tuple[Sheet, float]:
-    """With the largest τ that is close enough, or 0. `key` stands for all the other arguments but `min_psnr`."""
+    """With the largest τ that is close enough and no worse than fewer steps, or 0.
+
+    `key` stands for all the other arguments but `min_psnr`.
+    """
     measured = _measured(job, taus, settings, key)
     rows, chosen, beaten = {}, 0.0, []
     for tau, (row, closeness) in measured.rows.items():
         rows[tau] = replace(row, cells=list(row.cells))
-        if closeness[0] >= min_psnr:
-            chosen = tau
         if closeness[-1] > closeness[0]:
             beaten.append(f"{tau:g}")
+        elif closeness[0] >= min_psnr:
+            chosen = tau
     goal = f"{min_psnr:g} dB" + ("" if measured.has_pictures else " of audio SNR")
+    goal += " and beats fewer steps" * bool(beaten)
     if chosen:
         rows[chosen].cells[1] = replace(rows[chosen].cells[1], chosen=True)
         verdict = [f"The largest τ that reaches {goal} is {chosen:g}."]

@@ -1,5 +1,6 @@
 """Measures a result against a reference, and keeps only what the sheet shows of it."""
 
+import math
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -49,13 +50,13 @@ class View:
 
 @dataclass(frozen=True)
 class Fidelity:
-    closeness: float  # in dB: the pictures' mean PSNR, or with no pictures the audio's SNR
+    closeness: float  # in dB: the pictures' PSNR, or with no pictures the audio's SNR
     figures: list[str]
     worst: Spot | None
 
 
-def _decibels(error: Tensor) -> float:
-    return float(-10 * error.clamp(min=IDENTICAL).log10()) + 0.0  # never -0
+def decibels(error: float) -> float:
+    return -10 * math.log10(max(error, IDENTICAL)) + 0.0  # never -0
 
 
 def _magnitudes(waveform: Tensor) -> Tensor:
@@ -64,18 +65,19 @@ def _magnitudes(waveform: Tensor) -> Tensor:
     return torch.stft(channels, FFT_SIZE, FFT_SIZE // 2, window=window, pad_mode="constant", return_complex=True).abs()
 
 
-def _audio_snr(audio: Tensor, reference: Tensor, decoded: bool) -> float:
+def audio_snr(audio: Tensor, reference: Tensor, decoded: bool) -> float:
     """Sound is compared by its spectrogram: a vocoder's phase can change wholly with no audible effect."""
     a, b = (_magnitudes(one) if decoded else one.float() for one in (audio, reference))
-    return _decibels((a - b).square().mean() / b.square().mean().clamp(min=IDENTICAL))
+    return decibels(float((a - b).square().mean() / b.square().mean().clamp(min=IDENTICAL)))
 
 
 def _picture_figures(picture: Tensor, reference: Tensor) -> tuple[float, float]:
+    """The mean squared error, and SSIM."""
     comfy.model_management.throw_exception_if_processing_interrupted()
     device = comfy.model_management.get_torch_device()
     a, b = (one.to(device, torch.float32).movedim(-1, 0)[None] for one in (picture, reference))
     window = min(SSIM_WINDOW, (min(a.shape[2:]) - 1) | 1)  # odd, and within the picture
-    return _decibels((a - b).square().mean()), float(ssim(a, b, window, padding="valid").mean())
+    return float((a - b).square().mean()), float(ssim(a, b, window, padding="valid").mean())
 
 
 def _largest_difference(picture: Tensor, reference: Tensor, index: int, name: str) -> Spot:
@@ -93,16 +95,16 @@ def measure(media: Media, reference: Media) -> Fidelity:
     """The two have the same parts and shapes. Pictures are taken one at a time, to spare memory."""
     levels, figures, worst = [], [], None
     if media.pictures is not None and reference.pictures is not None:
-        psnrs, ssims = zip(*map(_picture_figures, media.pictures, reference.pictures), strict=True)
-        index = int(torch.tensor(psnrs).argmin())
-        name = f"{reference.noun} {index + 1} of {len(psnrs)}" if len(psnrs) > 1 else ""
+        errors, ssims = zip(*map(_picture_figures, media.pictures, reference.pictures), strict=True)
+        index = int(torch.tensor(errors).argmax())
+        name = f"{reference.noun} {index + 1} of {len(errors)}" if len(errors) > 1 else ""
         worst = _largest_difference(media.pictures[index], reference.pictures[index], index, name)
-        levels.append(fmean(psnrs))
+        levels.append(decibels(fmean(errors)))  # a mean of dB would let identical pictures hide the others
         figures.append(f"PSNR {levels[0]:.1f} dB, SSIM {fmean(ssims):.3f}")
         if name:
-            figures.append(f"worst is {name}, at {psnrs[index]:.1f} dB")
+            figures.append(f"worst is {name}, at {decibels(errors[index]):.1f} dB")
     if media.audio is not None and reference.audio is not None:
-        levels.append(_audio_snr(media.audio, reference.audio, decoded=bool(reference.sample_rate)))
+        levels.append(audio_snr(media.audio, reference.audio, decoded=bool(reference.sample_rate)))
         figures.append(f"audio SNR {levels[-1]:.1f} dB" + ("" if reference.sample_rate else " (from the latent)"))
     return Fidelity(levels[0], figures, worst)
 

@@ -8,8 +8,8 @@ from ..reporting.canvas import ACCENT, FAINT, INK, LINE, MARGIN, Canvas, wrapped
 from .fidelity import Spot, View
 
 GAIN = 8
-PAGE, GAP = 1500, 6  # the page has one width, so that its text keeps its size when a viewer fits it to the screen
-FINEST = 1.5  # pixels to a unit of the page, for large pictures
+PAGE, GAP = 1000, 6  # the page has one width, so that its text keeps its size when a viewer fits it to the screen
+FINEST = 2.25  # pixels to a unit of the page, for large pictures
 TALLEST = 1.4  # a picture's height, over the width that it may take
 STRIP_HEIGHT, STRIP_RANGE = 70, 70  # a spectrogram's height, and the dB between its black and its white
 MARK = "#ff2d78"
@@ -40,7 +40,7 @@ class Sheet:
 
     def text(self) -> str:
         cells = [self.rows[0].cells[0], *(cell for row in self.rows for cell in row.cells[1:])]
-        return "\n".join([*("; ".join([cell.title, *cell.lines]) for cell in cells if cell.lines), *self.notes])
+        return "\n".join([*self.notes, *("; ".join([cell.title, *cell.lines]) for cell in cells if cell.lines)])
 
     def image(self) -> Tensor:
         first = self.rows[0].cells[0].view
@@ -66,7 +66,11 @@ class Sheet:
                 _draw_picture(canvas, x, top, size, cell.view, reference, row.spot)
                 _draw_sound(canvas, x, top + size[1] + GAP, width, cell.view, reference)
             if row.spot and row.spot.name:  # the reference has no difference to show, which leaves room
-                canvas.write(MARGIN + size[0] + GAP, top + size[1] / 2 + GAP, ["This row shows", row.spot.name])
+                canvas.write(
+                    MARGIN + size[0] + GAP,
+                    top + size[1] / 2 + GAP,
+                    ["This row", "shows", *wrapped(row.spot.name, round(size[0] / 2))],
+                )
             y = top + size[1] + strips
         return canvas.image()
 

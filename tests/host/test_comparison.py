@@ -19,8 +19,10 @@ from miniatures import kit, untrained, words
 from miniatures.encoders import VAE
 from oricache.nodes.compare import OriCacheCompare
 from oricache.nodes.compare_results import OriCacheCompareResults
+from oricache.nodes.comparing import comparison
 from oricache.nodes.comparing.comparison import parse_taus
 from oricache.nodes.comparing.results import compare_results
+from oricache.nodes.comparing.sheet import Cell, Row
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 SAMPLING = {"seed": 4, "steps": 20, "cfg": 3.5, "sampler_name": "euler", "scheduler": "simple", "denoise": 1.0}
@@ -241,12 +243,27 @@ def test_two_results_show_their_worst_frame_and_place():
     results = video(frames, tone()), video(changed, noisy)
     text = OriCacheCompareResults.execute(*results)[1]
     psnrs = [peak_signal_noise_ratio(a, b) for a, b in zip(frames.numpy(), changed.numpy(), strict=True)]
-    assert figure(text, "result", "PSNR ") == pytest.approx(np.mean(psnrs), abs=0.06)
+    pooled = peak_signal_noise_ratio(frames.numpy(), changed.numpy())
+    assert figure(text, "result", "PSNR ") == pytest.approx(pooled, abs=0.06)
     assert figure(text, "result", "frame 6 of 7, at ") == pytest.approx(psnrs[5], abs=0.06)
     assert figure(text, "result", "audio SNR ") == snr(noisy["waveform"], tone()["waveform"])
     (row,) = compare_results(*results).rows
     for cell, source in zip(row.cells, (frames, changed), strict=True):
         assert torch.equal(row.spot.crop(cell.view.picture), source[5, 80:, 20:52])
+
+
+def test_identical_pictures_do_not_hide_the_others():
+    reference = grey(4)
+    result = torch.cat([reference[:2], reference[2:] + 0.1])
+    assert figure(OriCacheCompareResults.execute(reference, result)[1], "result", "PSNR ") == 23.0
+
+
+def test_a_tau_that_loses_to_fewer_steps_is_not_chosen(monkeypatch):
+    row = Row([Cell("", [], None)] * 3, None)
+    rows = {1.5: (row, [40, 35]), 3: (row, [33, 37])}  # the cache's dB, then that of fewer steps
+    monkeypatch.setattr(comparison, "_measured", lambda *_: comparison._Measured(None, rows, [], True))
+    sheet, tau = comparison.compare(None, list(rows), None, 25)
+    assert tau == 1.5 and "and beats fewer steps is 1.5" in sheet.text()
 
 
 def grey(count=1, height=16, width=16, channels=3):

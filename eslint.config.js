@@ -1,6 +1,9 @@
 import js from "@eslint/js";
 
-const browser = ["CSS", "document", "sessionStorage", "setInterval", "setTimeout", "URL", "window"];
+const browser =
+  "CSS document LiteGraph requestAnimationFrame setInterval setTimeout structuredClone URL URLSearchParams window".split(
+    " ",
+  );
 
 export default [
   js.configs.recommended,

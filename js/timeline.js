@@ -1,54 +1,59 @@
 /** Shows runs. An update redraws only the rows that it changes. */
-import { assign, element, setChildren } from "./element.js";
-import { isOutdated, nodeAt } from "./graph.js";
+import { element, note, scrollingBox, setChildren, write } from "./element.js";
+import { nameOf } from "./graph.js";
 import { Row } from "./row.js";
 
+const BOXES = "■ computed step  □ skipped step";
 const BARS = {
   tuned: {
-    legend: "bars: forecast miss  ╌ reuse",
-    describe: (share) => `Its forecast missed by ${share}% of what plain reuse would.`,
+    legend: "Taller bars: harder to predict",
+    describe: (share) => `Its prediction missed by ${share}% of what repeating the last step would.`,
   },
-  paper: { legend: "bars: score  ╌ threshold", describe: (share) => `The score is ${share}% of the threshold.` },
+  paper: {
+    legend: "Taller bars: more change since the last computed step",
+    describe: (share) => `The change is ${share}% of the threshold.`,
+  },
 };
 
-const note = (className) => element("div", `oricache-note ${className}`);
-const write = (target, text) => assign(target, { textContent: text, hidden: !text });
+function caveat(run) {
+  if (run.status === "lost") return "ComfyUI cannot be reached, so this run may have ended.";
+  if (run.forCheck) return "This is Check's uncached run.";
+  return run.outdated ? "The workflow has changed since this run." : "";
+}
 
 class RunView {
   #sampler = note("oricache-sampler");
   #headline = element("div", "oricache-headline");
   #setup = note("oricache-setup");
-  #outdated = element("div", "oricache-outdated");
+  #caveat = element("div", "oricache-warning oricache-outdated");
+  #notes = element("div", "oricache-warning oricache-notes");
   #body = element("div", "oricache-rows");
-  #notes = note("oricache-notes");
+  #details = note("oricache-details");
   #rows = new Map(); // by section
   #layout;
   #steps;
-  #head = element("div", "oricache-head", this.#sampler, this.#headline, this.#setup, this.#outdated);
-  root = element("div", "oricache-run", this.#head, this.#body, this.#notes);
+  #head = element("div", "oricache-head", this.#sampler, this.#headline, this.#caveat, this.#notes, this.#setup);
+  root = element("div", "oricache-run", this.#head, this.#body, this.#details);
 
   /** Returns the row that is being sampled, if any. */
-  draw(run, named, details) {
-    const outdated = isOutdated(run);
-    write(this.#sampler, named ? `${nodeAt(run.sampler)?.title ?? "Sampler"} #${run.sampler}` : "");
-    write(this.#headline, run.headline);
-    write(this.#setup, run.setup + (run.reused ? " · from an earlier run" : ""));
-    write(this.#outdated, outdated ? "The settings have changed since this run." : "");
-    write(this.#notes, [...run.notes, details ?? ""].join("\n").trim());
-    this.root.classList.toggle("outdated", outdated);
+  draw(run, named, detailed) {
+    write(this.#sampler, named ? nameOf(run.sampler) : "");
+    write(this.#headline, run.status === "lost" ? "The connection was lost" : run.headline);
+    write(this.#caveat, caveat(run));
+    write(this.#notes, run.notes.join("\n"));
+    write(this.#setup, `${run.model}, ${run.setup}${run.reused ? " · from an earlier run" : ""}`);
+    write(this.#details, detailed ? run.details : "");
+    this.root.classList.toggle("outdated", run.outdated || run.status === "lost");
+    this.#body.hidden = run.computed === null;
     this.#layOut(run, named);
     if (this.#steps !== run.steps) this.#drawRows(run);
     return run.status === "running" ? (this.#rows.get(run.steps.at(-1)?.section)?.root ?? this.root) : null;
   }
 
   #layOut(run, named) {
-    const [old, { playback }] = [this.#layout, run];
-    this.#layout = { playback, named };
-    if (
-      old?.named === named &&
-      (old.playback === playback || JSON.stringify(old.playback) === JSON.stringify(playback))
-    )
-      return;
+    const layout = JSON.stringify([named, run.playback, run.restored]);
+    if (layout === this.#layout) return;
+    this.#layout = layout;
     this.#steps = null;
     const order = run.playback.length
       ? run.playback
@@ -58,7 +63,8 @@ class RunView {
       const row = new Row(named || order.length > 1, BARS[run.settings.method].describe);
       this.#rows.set(section, row);
       const label = order.length > 1 ? [element("span", "oricache-section", `${place + 1}`)] : [];
-      const line = element("div", "oricache-row", ...label, row.root);
+      const steps = run.restored?.includes(section) ? element("span", "oricache-note", "restored") : row.root;
+      const line = element("div", "oricache-row", ...label, steps);
       if (!prompt || prompt === order[place - 1]?.prompt) return [line];
       return [Object.assign(element("div", "oricache-prompt", prompt), { title: prompt }), line];
     });
@@ -76,23 +82,32 @@ class RunView {
 }
 
 export class Timeline {
+  #warning = element("div", "oricache-warning oricache-wiring");
   #lead = element("div", "oricache-lead");
   #legend = note("oricache-legend");
   #views = new Map();
   #followed;
-  root = element("div", "oricache-runs");
 
-  /** `details` holds more text for each run. */
-  draw(runs, lead, details = []) {
-    const keyOf = (run) => [run.sampler, run.order, run.sections, run.settings.method].join();
+  constructor(height) {
+    this.height = height;
+    this.root = scrollingBox(height);
+  }
+
+  /** As a part of a panel. `content(workflow)` gives what `draw` takes. */
+  asPart(content) {
+    return { root: this.root, height: this.height, draw: (workflow) => this.draw(content(workflow)) };
+  }
+
+  draw({ runs, lead = "", warning = "", detailed = false, named = runs.length > 1 }) {
+    const keyOf = (run) => [run.sampler, run.id, run.sections].join();
     this.#views = new Map(runs.map((run) => [keyOf(run), this.#views.get(keyOf(run)) ?? new RunView()]));
-    const active = runs
-      .map((run, i) => this.#views.get(keyOf(run)).draw(run, runs.length > 1, details[i]))
-      .find(Boolean);
-    const legends = new Set(runs.map((run) => `■ computed  □ skipped  ${BARS[run.settings.method].legend}`));
+    const active = runs.map((run) => this.#views.get(keyOf(run)).draw(run, named, detailed)).find(Boolean);
+    const legends = new Set(runs.filter((run) => run.computed !== null).map((run) => BARS[run.settings.method].legend));
+    write(this.#warning, warning);
     write(this.#lead, lead);
-    write(this.#legend, [...legends].join("\n"));
-    setChildren(this.root, [this.#lead, ...[...this.#views.values()].map((view) => view.root), this.#legend]);
+    write(this.#legend, legends.size ? [BOXES, ...legends].join("\n") : "");
+    const views = [...this.#views.values()].map((view) => view.root);
+    setChildren(this.root, [this.#warning, this.#lead, ...views, this.#legend]);
     if (active && active !== this.#followed) this.#follow(active);
     this.#followed = active;
   }

@@ -77,6 +77,10 @@ class OriCacheExtension(ComfyExtension):
             from .reporting.route import add_route
 
             add_route()
+        with _part("Check"):
+            from .comparing.check import add_check_route
+
+            add_check_route()
         with _part("FramePack's preview"):
             from .framepack.sampling.live import add_routes
 

@@ -11,36 +11,30 @@ from .widgets import CATEGORY, advanced_inputs, forecast_inputs, optional, profi
 class OriCachePatchModel(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
+        tau = io.Float.Input(
+            "tau",
+            display_name="τ (higher is faster)",
+            default=OriCacheSettings.tau,
+            min=0.0,
+            max=MAX_TAU,
+            step=0.05,
+            tooltip="Higher skips more; 0 is off. With tuned, 1.5 computes about 13 of 28 Euler steps.",
+        )
+        calibrate = io.Boolean.Input(
+            "calibrate",
+            default=OriCacheSettings.calibrate,
+            advanced=True,
+            tooltip="Computes every step, and measures a profile. Check does this in its uncached run.",
+        )
         return io.Schema(
             node_id=PATCH_NODE,
-            display_name="OriCache Patch Model",
+            display_name="Cache (OriCache Patch Model)",  # the editor's search ranks by how a name starts
             category=CATEGORY,
             description="Speeds up sampling by skipping model evaluations that can be predicted.",
             search_aliases=["cache", "speed up", "faster", "skip steps", "teacache", "easycache", "first block cache"],
             inputs=[
                 io.Model.Input("model", tooltip="The diffusion model, from any loader, with or without LoRAs."),
-                io.Float.Input(
-                    "tau",
-                    display_name="τ (higher is faster)",
-                    default=OriCacheSettings.tau,
-                    min=0.0,
-                    max=MAX_TAU,
-                    step=0.05,
-                    tooltip="Higher skips more; 0 is off. With tuned, 1.5 computes about 13 of 28 Euler steps.",
-                ),
-                *forecast_inputs(),
-                *advanced_inputs(),
-                *optional(
-                    [
-                        io.Boolean.Input(
-                            "calibrate",
-                            default=OriCacheSettings.calibrate,
-                            advanced=True,
-                            tooltip="Computes every step, to measure a profile. The Calibrate button does this once.",
-                        ),
-                        profile_input(),
-                    ]
-                ),
+                *optional([tau, *forecast_inputs(), *advanced_inputs(), calibrate, profile_input()]),
             ],
             outputs=[io.Model.Output(tooltip="The model with the cache. Connect it to any sampler or guider.")],
             hidden=[io.Hidden.unique_id],

@@ -3,8 +3,8 @@ from typing import Any
 
 from comfy_api.latest import io, ui
 
-from .reporting.report import as_chart, as_text
-from .reporting.store import REPORT_NODE, records_behind
+from .reporting.report import as_chart, as_text, total
+from .reporting.store import REPORT_NODE, Prompt
 from .widgets import CATEGORY
 
 
@@ -29,8 +29,16 @@ class OriCacheReport(io.ComfyNode):
 
     @classmethod
     def execute(cls, samples: Any) -> io.NodeOutput:
-        records = records_behind(cls.hidden.unique_id)
+        runs = Prompt.running().runs_behind(cls.hidden.unique_id)
+        records = [run.record for run in runs]
         text, chart = as_text(records), as_chart(records)
-        profile = records[-1].profile if records else None
-        data = json.dumps({"runs": [record.as_dict() for record in records], "profile": profile})
+        measured = [run for run in runs if run.record.profile]
+        data = json.dumps(
+            {
+                "runs": [record.as_dict() for record in records],
+                "total": total(records),
+                "profile": measured[-1].record.profile if measured else None,
+                "profiles": {run.patch_node: run.record.profile for run in measured},
+            }
+        )
         return io.NodeOutput(text, data, chart, ui=ui.PreviewImage(chart).as_dict() | {"text": [text], "json": [data]})

@@ -1,5 +1,7 @@
 """Widgets that several nodes have."""
 
+from typing import Any
+
 from comfy_api.latest import io
 
 from .caching.settings import MAX_ORDER, METHODS, SCORES, STORAGES, CacheSettings, OriCacheSettings
@@ -12,25 +14,27 @@ def forecast_inputs() -> list[io.Input]:
     return [
         io.Int.Input(
             "cache_order",
-            display_name="cache order (look-back)",
+            display_name="cache order (0 holds, 1 follows)",
             default=CacheSettings.cache_order,
             min=0,
             max=MAX_ORDER,
-            tooltip="How many earlier computed steps shape a forecast. 0 reuses the latest; 1 follows its trend.",
+            tooltip="How a skipped step is predicted. 0 holds the last value, 1 follows its slope, 2 its curve too.",
         ),
         io.Float.Input(
             "alpha",
-            display_name="α (older steps' weight)",
+            display_name="α (how long a trend lasts)",
             default=CacheSettings.alpha,
             min=0.0,
             max=1.0,
             step=0.05,
-            tooltip="How much each older step counts, against the one after it. No effect below cache order 2.",
+            tooltip="With tuned: how much of a trend survives while the noise falls fourfold. "
+            "With paper: how much each older step counts, from cache order 2 up.",
         ),
         io.Combo.Input(
             "method",
             options=list(METHODS),
             default=CacheSettings.method,
+            advanced=True,
             tooltip="tuned stays closer to the uncached result. paper is the published rule, which for OriCache "
             "needs cache order 0. The paper presets set all of it.",
         ),
@@ -70,7 +74,7 @@ def advanced_inputs() -> list[io.Input]:
             options=list(SCORES),
             default=OriCacheSettings.score,
             advanced=True,
-            tooltip="What counts as change: its size, its direction, or both. It matters most with method=paper.",
+            tooltip="For method=paper alone. What counts as change: its size, its direction, or both.",
         ),
         io.Float.Input(
             "start_percent",
@@ -99,12 +103,18 @@ def profile_input() -> io.Input:
         "profile",
         default=OriCacheSettings.profile,
         advanced=True,
-        tooltip="What calibrating measured of this model, for method=tuned. Empty uses the built-in profile.",
+        tooltip="What Check measured of this model, for method=tuned. Empty suits most models.",
     )
 
 
 def optional(inputs: list[io.Input]) -> list[io.Input]:
-    """For inputs added to a released node, which saved API prompts lack."""
+    """For inputs that an API prompt may leave out."""
     for one in inputs:
         one.optional = True
     return inputs
+
+
+def with_defaults(node: type[io.ComfyNode], given: dict[str, Any]) -> dict[str, Any]:
+    """`given`, and for each widget that it leaves out, the value that a new node shows."""
+    widgets = [one for one in node.define_schema().inputs if getattr(one, "default", None) is not None]
+    return {one.id: one.default for one in widgets} | given

@@ -19,6 +19,7 @@ PINNED_HOSTS = {
     "0.16.3": ("1.0.0", "4e46654c099b0b3e5f96f2d34d938b54409764202754b33a76e550925a1d1e73"),
 }
 NEWEST, OLDEST = PINNED_HOSTS
+NEWEST_FRONT_END = "1.62.3"  # the editor is tested in this one too
 
 
 def _pip(python: Path, command: list[str], requirements: str) -> None:
@@ -50,6 +51,16 @@ def pinned_host(version: str) -> Path:
     return host
 
 
+def newest_front_end() -> Path:
+    """In a folder of its own, as the host's requirements pin another version of the same package."""
+    folder = DEV / f"front-end-{NEWEST_FRONT_END}"
+    if not folder.exists():
+        print(f"Fetching front end {NEWEST_FRONT_END}", flush=True)
+        install = ["install", "--no-deps", "--target", str(folder)]
+        _pip(Path(sys.executable), install, f"comfyui-frontend-package=={NEWEST_FRONT_END}")
+    return folder / "comfyui_frontend_package" / "static"
+
+
 def host_dir() -> Path:
     """The user's ComfyUI if `COMFYUI_DIR` is set, else the newest pinned one."""
     if not os.environ.get("COMFYUI_DIR"):
@@ -64,7 +75,7 @@ def prepared_python() -> Path:
     """The Python in `.dev/venv`, with the host's requirements and ours installed."""
     listings = (host_dir() / "requirements.txt", ROOT / "tools" / "requirements.txt")
     lines = [line for listing in listings for line in listing.read_text(encoding="utf-8").splitlines()]
-    wanted = "\n".join(line for line in lines if not line.startswith("comfyui-workflow-templates"))
+    wanted = "\n".join(line for line in lines if not line.startswith("comfyui-workflow-templates=="))  # it is large
     python, stamp = _venv_python(), DEV / "venv" / "installed"
     digest = hashlib.sha256(wanted.encode()).hexdigest()
     if not stamp.exists() or stamp.read_text() != digest:

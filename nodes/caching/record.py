@@ -1,6 +1,7 @@
 """What a run did and why. Plain data: no tensors."""
 
 import math
+import uuid
 from collections import Counter
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
@@ -20,9 +21,9 @@ def duration(seconds: float) -> str:
     return f"{whole} s" if whole >= 10 else f"{seconds:.{1 if seconds >= 1 else 2}f} s"
 
 
-def savings(seconds: float, saved: float | None, computed: int, evaluations: int) -> str:
+def savings(seconds: float, saved: float | None, count: str) -> str:
     estimate = f", about {duration(saved)} saved" if saved and saved >= 0.005 else ""
-    return f"{duration(seconds)}{estimate} ({computed} of {evaluations} computed)"
+    return f"{duration(seconds)}{estimate}" + (f" ({count})" if count else "")
 
 
 @dataclass
@@ -66,28 +67,60 @@ class Record:
     playback: list[tuple[int, str]] = field(default_factory=list)  # a video's sections as played, with their prompts
     seconds: float = field(default=0.0, compare=False)
     seconds_saved: float | None = field(default=None, compare=False)  # estimated once the run has finished
+    seconds_loading: float = field(default=0.0, compare=False)  # the part of `seconds` that readied the model
+    pieces: int = 1  # how many short runs a report has joined into this one
+    sampler_steps: int = field(init=False)  # a step may take several evaluations
+
+    # For the editor alone.
+    id: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
+    previews: dict[int, bytes] = field(default_factory=dict, compare=False, repr=False)  # JPEG files
+    stop_requested: bool = field(default=False, compare=False)
+
+    def __post_init__(self) -> None:
+        self.sampler_steps = self.expected
 
     @property
     def computed(self) -> int:
         return sum(step.computed for step in self.steps)
+
+    @property
+    def counted(self) -> bool:
+        """False where another cache acted, as only it knows how many steps ran."""
+        return all(step.reason is not Reason.RIVAL for step in self.steps)
+
+    @property
+    def unit(self) -> str:
+        return "model calls" if max(self.expected, len(self.steps)) > self.sampler_steps else "steps"
 
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
 
     def _why_none_skipped(self) -> str:
-        reasons = Counter(step.reason for step in self.steps if step.reason not in (Reason.WARM_UP, Reason.LAST))
-        reason = (reasons.most_common(1)[0][0] if reasons else None) or Reason.FEW_STEPS
+        """Any reason but those that every run has: it is what left nothing to skip."""
+        if self.pieces > 1:
+            return f"it was sampled as {self.pieces} separate runs, each too short to skip a step"
+        usual = (Reason.WARM_UP, Reason.LAST, Reason.PLANNED)
+        reasons = Counter(step.reason for step in self.steps if step.reason and step.reason not in usual)
+        reason = max(reasons, key=reasons.__getitem__, default=Reason.FEW_STEPS)
         if reason is Reason.DUE:
             return "the score reached the threshold at every step; raise the threshold to skip"
-        return (Reason.FEW_STEPS if reason is Reason.PLANNED else reason).value
+        return reason.value
+
+    def count(self) -> str:
+        if not self.counted:
+            return ""
+        of_steps = "" if self.unit == "steps" else f", in a run of {self.sampler_steps} steps"
+        return f"{self.computed} of {len(self.steps)} {self.unit} computed{of_steps}"
 
     def headline(self) -> str:
-        saved = savings(self.seconds, self.seconds_saved, self.computed, len(self.steps))
+        saved = savings(self.seconds, self.seconds_saved, self.count())
         if self.status != "finished":
             return f"{saved} so far" if self.status == "running" else f"{saved}, then stopped"
         if not self.steps:
             return "nothing skipped: the sampler made no model evaluation that the cache could see"
+        if not self.counted:
+            return f"{saved}: {Reason.RIVAL.value}, and only it knows how many steps ran"
         if self.computed == len(self.steps):
             return f"{saved}, nothing skipped: {self._why_none_skipped()}"
         return saved
@@ -124,7 +157,8 @@ class Record:
     def progress(self, first_step: int = 0) -> dict[str, Any]:
         """The part of `as_dict` that changes from step to step."""
         return {
-            **{name: getattr(self, name) for name in ("status", "computed", "seconds", "seconds_saved")},
+            **{name: getattr(self, name) for name in ("status", "seconds", "seconds_saved")},
+            "computed": self.computed if self.counted else None,
             "headline": self.headline(),
             "evaluations": len(self.steps),
             "expected": max(self.expected, len(self.steps)),

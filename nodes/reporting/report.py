@@ -2,9 +2,12 @@
 
 import itertools
 from collections import defaultdict
+from dataclasses import replace
+from typing import Any
 
 from torch import Tensor
 
+from ..caching.reasons import Reason
 from ..caching.record import Record, Step, savings
 from .canvas import ACCENT, FAINT, INK, LINE, MARGIN, Canvas, wrapped
 
@@ -12,11 +15,12 @@ NO_RUN = (
     "No cached run made this latent. Connect samples to a latent from a sampler whose model comes through "
     "OriCache Patch Model, or from ARCache FramePack Sampler."
 )
-BOXES = "Filled: computed. Hollow: skipped."
+BOXES = "Filled: a computed step. Hollow: a skipped one."
 LEGENDS = {
-    "tuned": "Bars: how far each forecast missed. Dashed line: how far plain reuse would have.",
-    "paper": "Bars: the accumulated score. Dashed line: the threshold.",
+    "tuned": "Taller bars: harder to predict. Below the dashed line, predicting beat repeating the last step.",
+    "paper": "Taller bars: more change since the last computed step. At the dashed line, a step is computed.",
 }
+SHORT_RUN, MANY_RUNS = 4, 4  # this many runs in a row, of at most that many steps, are reported as one
 WIDTH, CELL, BARS, LABEL = 960, 14, 60, 44
 TALLEST_BAR = 1.5  # times the dashed line's height
 NARROWEST_BOX = 6  # pixels; an outline would fill a narrower one
@@ -28,27 +32,84 @@ def _spans(numbers: list[int]) -> str:
     return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
+def _joined(pieces: list[Record]) -> Record:
+    steps = [step for piece in pieces for step in piece.steps]
+    whole = replace(
+        pieces[0],
+        steps=steps,
+        expected=len(steps),
+        pieces=len(pieces),
+        status=pieces[-1].status,
+        notes=list(dict.fromkeys(note for piece in pieces for note in piece.notes)),
+        seconds=sum(piece.seconds for piece in pieces),
+    )
+    whole.sampler_steps = sum(piece.sampler_steps for piece in pieces)
+    return whole
+
+
+def folded(records: list[Record]) -> list[Record]:
+    """Some packs sample a step at a time, and start a run for each. Those become one, with the first's id."""
+
+    def kind(record: Record) -> Any:
+        short = record.sampler_steps <= SHORT_RUN and record.computed == len(record.steps) and not record.playback
+        return (record.model, record.settings) if short else record.id
+
+    groups = [list(group) for _, group in itertools.groupby(records, kind)]
+    return [record for group in groups for record in ([_joined(group)] if len(group) >= MANY_RUNS else group)]
+
+
+def _fate(step: Step) -> str:
+    if step.reason is Reason.RIVAL:
+        return "Left to the other cache"
+    return f"Computed ({step.reason.value})" if step.reason else "Skipped"
+
+
 def details(record: Record) -> str:
-    by_reason = defaultdict(list)
+    if record.pieces > 1:
+        return ""
+    by_fate = defaultdict(list)
     for number, step in enumerate(record.steps, 1):
-        by_reason[f"Computed ({step.reason.value})" if step.reason else "Skipped"].append(number)
-    reasons = [f"{reason}: {_spans(numbers)}" for reason, numbers in by_reason.items()]
-    return "\n".join([f"Settings: {record.setup(whole=True)}", f"Probe: {record.probe}", *reasons])
+        by_fate[_fate(step)].append(number)
+    fates = [f"{fate}: {_spans(numbers)}" for fate, numbers in by_fate.items()]
+    return "\n".join([f"Settings: {record.setup(whole=True)}", f"Probe: {record.probe}", *fates])
+
+
+def total(records: list[Record]) -> dict[str, Any]:
+    return {
+        "computed": sum(one.computed for one in records) if all(one.counted for one in records) else None,
+        "evaluations": sum(len(one.steps) for one in records),
+        "seconds": sum(one.seconds for one in records),
+        "seconds_saved": sum(one.seconds_saved or 0 for one in records),
+    }
+
+
+def count_text(records: list[Record]) -> str:
+    sums = total(records)
+    unit = next((one.unit for one in records if one.unit != "steps"), "steps")
+    return "" if sums["computed"] is None else f"{sums['computed']} of {sums['evaluations']} {unit} computed"
+
+
+def total_text(records: list[Record]) -> str:
+    sums = total(records)
+    return savings(sums["seconds"], sums["seconds_saved"], count_text(records))
 
 
 def overview(records: list[Record]) -> str:
     """What there is to say of the runs together: nothing, if there is just one."""
     if len(records) < 2:
         return "" if records else NO_RUN
-    parts = [(one.seconds, one.seconds_saved or 0, one.computed, len(one.steps)) for one in records]
-    return f"Total of {len(records)} runs: {savings(*map(sum, zip(*parts, strict=True)))}."
+    return f"Total of {len(records)} runs: {total_text(records)}."
 
 
 def as_text(records: list[Record]) -> str:
-    return "\n\n".join(filter(None, [overview(records), *(f"{one.summary()}\n{details(one)}" for one in records)]))
+    records = folded(records)
+    runs = [f"{one.summary()}\n{details(one)}".strip() for one in records]
+    return "\n\n".join(filter(None, [overview(records), *runs]))
 
 
 def _rows(record: Record) -> list[list[Step]]:
+    if not record.counted:
+        return []
     sections = defaultdict(list)
     for step in record.steps:
         sections[step.section].append(step)
@@ -73,7 +134,7 @@ def _draw_row(canvas: Canvas, record: Record, steps: list[Step], left: int, top:
 
 def as_chart(records: list[Record]) -> Tensor:
     """One row for each run, or for each section of a video."""
-    inner = WIDTH - 2 * MARGIN
+    records, inner = folded(records), WIDTH - 2 * MARGIN
     titles = [wrapped(record.summary(), inner) for record in records]
     bars = [BARS if record.sections == 1 else BARS // 3 for record in records]
     height = sum(
@@ -87,7 +148,7 @@ def as_chart(records: list[Record]) -> Tensor:
         canvas.write(MARGIN, y, title)
         y += LINE * len(title) + MARGIN // 2
         indent, rows = LABEL * (record.sections > 1), _rows(record)
-        pitch = (inner - indent) / max(1, *map(len, rows))
+        pitch = (inner - indent) / max([1, *map(len, rows)])
         for number, steps in enumerate(rows, 1):
             if indent:
                 canvas.write(MARGIN, y + tall - 2, [str(number)])

@@ -1,52 +1,56 @@
-"""Answers the editor with all that a tab's latest prompt has done, whether its samplers ran or were cached."""
+"""Answers the editor: which prompts have run, what the cache did in one, a run's previews, and a request to stop."""
 
+import json
 from typing import Any
 
 from aiohttp import web
-from comfy_execution.progress import NodeState, get_progress_state
 
-from .report import details, overview
-from .store import REPORT_NODE, Prompt, server, tab_of
-
-ROUTE = "/oricache/runs"
+from ..caching.record import Record
+from .history import recent, started
+from .store import announce, filed, server
 
 
-def _report(prompt: Prompt, node_id: str) -> dict[str, Any]:
-    runs = prompt.runs_behind(node_id)
-    return {
-        "overview": overview([run.record for run in runs]),
-        "runs": [{"order": run.order, "details": details(run.record)} for run in runs],
-    }
+def _json(data: Any) -> web.Response:
+    """A prompt from the API may hold NaN, which a browser refuses to parse."""
+    return web.json_response(json.loads(json.dumps(data), parse_constant=str))
 
 
-def _latest(tab: str | None) -> dict[str, Any]:
-    """With no tab, the latest prompt of all."""
-    queue, state = server().prompt_queue, get_progress_state()
-    done = [node for node, one in list(state.nodes.items()) if one["state"] is NodeState.Finished]
-    with queue.mutex:
-        started = [(entry["prompt"], entry["outputs"]) for entry in queue.history.values()]
-        started += [(item, done) for item in queue.currently_running.values() if item[1] == state.prompt_id]
-    for item, finished in reversed(started):
-        if tab is None or tab_of(item) == tab:
-            prompt = Prompt.of(item)
-            nodes = sorted(prompt.graph.all_node_ids(), key=lambda node: (len(node), node))
-            # Equal samplers share their runs. Each is shown once, under the one that made it if that is here.
-            found = [(run, node) for node in nodes for run in prompt.runs_of(node)]
-            own = {run.order for run, node in found if run.sampler == node}
-            runs = {run.order: (run, node) for run, node in found if run.sampler == node or run.order not in own}
-            reports = [node for node in finished if prompt.node(node)["class_type"] == REPORT_NODE]
-            return {
-                "prompt": prompt.id,
-                "runs": [prompt.describe(run, node) for run, node in runs.values()],
-                "reports": {node: _report(prompt, node) for node in reports},
-            }
-    return {"prompt": None, "runs": [], "reports": {}}
+async def _prompts(request: web.Request) -> web.Response:
+    """`known` lists the prompts whose outlines the editor has."""
+    (prompts, waiting), known = recent(), request.query.get("known", "").split(",")
+    listed = [{"id": one.id, "running": not one.entry} | ({} if one.id in known else one.outline()) for one in prompts]
+    return _json({"prompts": listed, "waiting": waiting})
 
 
-async def _answer(request: web.Request) -> web.Response:
-    return web.json_response(_latest(request.query.get("tab")))
+async def _outcome(request: web.Request) -> web.Response:
+    if not (prompt := started(request.match_info["id"])):
+        raise web.HTTPNotFound(text="ComfyUI no longer knows that prompt.")
+    return _json(prompt.outcome())
+
+
+def _record(request: web.Request) -> Record:
+    if not (run := filed(request.match_info["id"])):
+        raise web.HTTPNotFound(text="ComfyUI knows no such run.")
+    return run.record
+
+
+async def _stop(request: web.Request) -> web.Response:
+    record = _record(request)
+    if record.status == "running":  # a click as the run ends is no error
+        record.stop_requested = True
+        announce(record)
+    return web.json_response({})
+
+
+async def _preview(request: web.Request) -> web.Response:
+    if not (picture := _record(request).previews.get(int(request.match_info["number"]))):
+        raise web.HTTPNotFound(text="That run has no such preview.")
+    return web.Response(body=picture, content_type="image/jpeg")
 
 
 def add_route() -> None:
     if host := server():
-        host.routes.get(ROUTE)(_answer)
+        host.routes.get("/oricache/prompts")(_prompts)
+        host.routes.get("/oricache/prompts/{id}")(_outcome)
+        host.routes.post("/oricache/runs/{id}/stop")(_stop)
+        host.routes.get(r"/oricache/runs/{id}/preview/{number:\d{1,6}}")(_preview)

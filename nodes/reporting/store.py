@@ -11,14 +11,14 @@ import json
 import logging
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from comfy_execution.graph import DynamicPrompt
 from comfy_execution.graph_utils import is_link
-from comfy_execution.progress import get_progress_state
+from comfy_execution.progress import NodeState, ProgressRegistry, get_progress_state
 from comfy_execution.utils import get_executing_context
 
 from ..caching.record import Record
@@ -26,10 +26,9 @@ from .canvas import plain
 from .stopwatch import Stopwatch
 
 EVENT = "oricache.run"
-TAB = "oricache_tab"  # in the `extra` of a workflow that the editor queues
 PATCH_NODE = "OriCachePatchModel"  # the host tells two equal ones apart by their ids
 COMPARE_NODE, REPORT_NODE = "OriCacheCompare", "OriCacheReport"
-KEPT_SAMPLERS, KEPT_PROMPTS = 256, 32
+KEPT_SAMPLERS, KEPT_PROMPTS, KEPT_PREVIEWS = 256, 32, 8
 
 Server = Any
 QueueItem = Any
@@ -45,7 +44,7 @@ class Filed:
 
 
 _runs: OrderedDict[str, list[Filed]] = OrderedDict()  # by the sampler's digest
-_graphs: OrderedDict[str, DynamicPrompt] = OrderedDict()  # as executed: the history lacks the files' fingerprints
+_executions: OrderedDict[str, ProgressRegistry] = OrderedDict()  # the history lacks what ran, and files' fingerprints
 
 
 def server() -> Server:
@@ -63,28 +62,36 @@ def keep_recent(kept: OrderedDict[Any, Any], key: Hashable, value: Any, limit: i
 class Prompt:
     """A queued graph, and the runs behind its nodes."""
 
-    def __init__(self, prompt_id: str, graph: DynamicPrompt) -> None:
-        self.id, self.graph = prompt_id, graph
+    def __init__(self, execution: ProgressRegistry) -> None:
+        self.id, self.graph, self._execution = execution.prompt_id, execution.dynprompt, execution
         self._digests: dict[str, str] = {}
 
     @classmethod
     def running(cls) -> "Prompt":
-        state = get_progress_state()
-        keep_recent(_graphs, state.prompt_id, state.dynprompt, KEPT_PROMPTS)
-        return cls(state.prompt_id, state.dynprompt)
+        execution = get_progress_state()
+        keep_recent(_executions, execution.prompt_id, execution, KEPT_PROMPTS)
+        return cls(execution)
 
     @classmethod
     def of(cls, item: QueueItem) -> "Prompt":
         if item[1] == get_progress_state().prompt_id:
             return cls.running()
-        return cls(item[1], _graphs.get(item[1]) or DynamicPrompt(item[2]))
+        return cls(_executions.get(item[1]) or ProgressRegistry(item[1], DynamicPrompt(item[2])))
 
     def node(self, node_id: str) -> dict[str, Any]:
+        """As it was queued: a loop takes the wires off its End Loop as it runs."""
+        if node_id in self.graph.original_prompt:
+            return self.graph.original_prompt[node_id]
         return self.graph.get_node(node_id) if self.graph.has_node(node_id) else {"class_type": None, "inputs": {}}
 
-    def _upstream(self, node_id: str, wanted: Callable[[str], bool]) -> Iterator[str]:
-        """Each node after those that feed it. Without recursion, as a chain may be longer than Python's stack."""
-        waiting, seen = [(node_id, False)], set()
+    def finished(self) -> set[str]:
+        """The nodes that have run so far, by the ids that the editor shows."""
+        states = list(self._execution.nodes.items())
+        return {self.graph.get_display_node_id(node) for node, one in states if one["state"] is NodeState.Finished}
+
+    def upstream(self, node_id: str, wanted: Callable[[str], bool] = lambda _: True) -> Iterator[str]:
+        """The node and all that feeds it, each after its own sources. It stops at nodes that are not `wanted`."""
+        waiting, seen = [(node_id, False)], set()  # no recursion, as a chain may be longer than Python's stack
         while waiting:
             current, ready = waiting.pop()
             if ready:
@@ -107,7 +114,7 @@ class Prompt:
         return hashlib.sha256(json.dumps(identity, sort_keys=True, default=repr).encode()).hexdigest()
 
     def digest(self, node_id: str, ignored: str = "") -> str:
-        for current in self._upstream(node_id, lambda one: one not in self._digests):
+        for current in self.upstream(node_id, lambda one: one not in self._digests):
             self._digests[current] = self._hash(current)
         return self._hash(node_id, ignored) if ignored else self._digests[node_id]
 
@@ -116,75 +123,91 @@ class Prompt:
         runs = list(_runs.get(self.digest(node_id), ()))
         return runs if all(run.prompt_id == self.id or run.record.status == "finished" for run in runs) else []
 
+    def with_copies(self, nodes: Iterable[str]) -> list[str]:
+        """The nodes, and those that stood in for them in a loop or another expansion."""
+        own = dict.fromkeys(nodes)
+        return [
+            *own,
+            *(node for node in list(self.graph.ephemeral_prompt) if self.graph.get_display_node_id(node) in own),
+        ]
+
     def runs_behind(self, node_id: str) -> list[Filed]:
         """Earliest first. A comparison's trials are no part of any latent."""
-        nodes = self._upstream(node_id, lambda one: self.node(one).get("class_type") != COMPARE_NODE)
-        return list({run.order: run for node in nodes for run in self.runs_of(node)}.values())
-
-    def describe(self, run: Filed, sampler: str) -> dict[str, Any]:
-        """The whole run for the editor, with the widget values that it ran on. A wired input's is None."""
-        shown, owner = self.graph.get_display_node_id, run.patch_node or sampler
-        inputs = {
-            node: {name: None if is_link(value) else value for name, value in self.node(node)["inputs"].items()}
-            for node in (owner, sampler)
-            if shown(node) == node
-        }
-        place = {"node": shown(owner), "sampler": shown(sampler), "order": run.order, "first_step": 0}
-        return place | {"reused": run.prompt_id != self.id, "inputs": inputs} | run.record.as_dict()
-
-
-def tab_of(item: QueueItem) -> str | None:
-    """The editor tab that queued a prompt, if any."""
-    try:
-        return str(item[3]["extra_pnginfo"]["workflow"]["extra"][TAB])
-    except (LookupError, TypeError):
-        return None
+        nodes = self.upstream(node_id, lambda one: self.node(one).get("class_type") != COMPARE_NODE)
+        return list({run.order: run for node in self.with_copies(nodes) for run in self.runs_of(node)}.values())
 
 
 def running_tab() -> str | None:
-    """The editor tab that queued the prompt now executing, if any."""
-    running = host.prompt_queue.get_current_queue_volatile()[0] if (host := server()) else []
-    return next((tab_of(item) for item in running if item[1] == get_progress_state().prompt_id), None)
+    """Until FramePack's live view has moved to this store."""
+    return None
 
 
-def _file(prompt: Prompt, run: Filed) -> None:
+def _all_runs() -> list[Filed]:
+    """Latest first."""
+    return sorted(itertools.chain(*list(_runs.values())), key=lambda run: -run.order)
+
+
+def filed(record_id: str) -> Filed | None:
+    return next((run for run in _all_runs() if run.record.id == record_id), None)
+
+
+def _note_tau_from_other_settings(prompt: Prompt, run: Filed) -> None:
+    """A τ that Compare chose holds only for the settings that it tried."""
+    source = prompt.node(run.patch_node or "")["inputs"].get("tau")
+    if not is_link(source) or prompt.node(source[0])["class_type"] != COMPARE_NODE:
+        return
+    tried, settings = prompt.node(source[0])["inputs"], run.record.settings
+    differing = [
+        one.name
+        for one in fields(settings)
+        if one.name not in ("tau", "calibrate", "cache_storage")
+        and not is_link(value := tried.get(one.name, one.default))
+        and value != getattr(settings, one.name)
+    ]
+    if differing:
+        run.record.note(
+            f"τ comes from OriCache Compare, which tried it with another {' and '.join(differing)}, "
+            "so its sheet does not hold here. Set the two nodes alike."
+        )
+
+
+def _file(record: Record, patch_node: str | None) -> Filed | None:
+    """None when no prompt is executing."""
+    if not (context := get_executing_context()):
+        return None
+    prompt, run = Prompt.running(), Filed(record, context.prompt_id, context.node_id, patch_node)
+    _note_tau_from_other_settings(prompt, run)
+    for old in [one for one in _all_runs() if one.record.previews][KEPT_PREVIEWS - 1 :]:
+        old.record.previews.clear()
     key = prompt.digest(run.sampler)
     earlier = [one for one in _runs.get(key, ()) if (one.prompt_id, one.sampler) == (run.prompt_id, run.sampler)]
     keep_recent(_runs, key, [*earlier, run], KEPT_SAMPLERS)
+    return run
 
 
-def _announcer(record: Record, patch_node: str | None) -> Callable[[bool], None]:
-    """Files the run. Returns a function that sends the editor all of it, or just what the latest step changed."""
-    if not (context := get_executing_context()):
-        return lambda _: None
-    prompt, run, host = Prompt.running(), Filed(record, context.prompt_id, context.node_id, patch_node), server()
-    _file(prompt, run)
-    tab, playback = running_tab(), list(record.playback)
+def _broadcast(run: Filed | None, progress: dict[str, Any] | None = None) -> None:
+    """To every open editor, as the one that queued a long job may have been closed."""
+    if run and (host := server()):
+        host.send_sync(EVENT, {"prompt": run.prompt_id, "run": progress})
 
-    def send(whole: bool) -> None:
-        if whole:
-            message = prompt.describe(run, run.sampler)
-        else:
-            first = max(len(record.steps) - 2, 0)  # a step's miss is known one step later
-            message = {"order": run.order, "first_step": first} | record.progress(first)
-            if playback != record.playback:
-                playback[:] = record.playback
-                message["playback"] = record.playback_rows()
-        host.send_sync(EVENT, {"tab": tab, "prompt": prompt.id, "run": message}, host.client_id)
 
-    return send if tab else lambda _: None
+def announce(record: Record) -> None:
+    """Tells the editors to fetch the whole run again, after a change that is not a step."""
+    _broadcast(filed(record.id))
 
 
 @contextmanager
 def reporting(record: Record, patch_node: str | None = None) -> Iterator[Callable[[], None]]:
     """Surrounds a run. Yields a function to call after each step."""
-    send, stopwatch = _announcer(record, patch_node), Stopwatch(record)
+    run, stopwatch = _file(record, patch_node), Stopwatch(record)
 
     def on_step() -> None:
         stopwatch.lap()
-        send(False)
+        if run:
+            first = max(len(record.steps) - 2, 0)  # a step's miss is known one step later
+            _broadcast(run, {"id": record.id, "first_step": first} | record.progress(first))
 
-    send(True)
+    _broadcast(run)
     finished = False
     try:
         yield on_step
@@ -192,13 +215,8 @@ def reporting(record: Record, patch_node: str | None = None) -> Iterator[Callabl
     finally:
         stopwatch.stop(finished)
         record.status = "finished" if finished else "stopped"
-        logging.info(plain(record.summary()))
-        send(True)
-
-
-def records_behind(node_id: str) -> list[Record]:
-    """The runs that led to this node of the prompt now executing."""
-    return [run.record for run in Prompt.running().runs_behind(node_id)]
+        logging.info(plain(record.summary()) + (f" [prompt {run.prompt_id}, node {run.sampler}]" if run else ""))
+        _broadcast(run)
 
 
 def running_digest(ignored: str) -> str | None:

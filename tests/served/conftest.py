@@ -2,9 +2,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
+from environment import newest_front_end
+from panel_kit import Panels
+from playwright.sync_api import expect, sync_playwright
 from served_kit import Editor
 from serving import copy_pack, serve
+
+expect.set_options(timeout=30_000)
 
 
 def install(custom_nodes):
@@ -31,10 +35,15 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
 
 
-@pytest.fixture(scope="module")
-def open_editor(browser, server):
+@pytest.fixture(scope="module", params=["pinned", "newest"])
+def open_editor(request, browser, server):
+    """In the front end that ComfyUI pins, and in the newest."""
+    if request.param == "newest" and not (link := server.base / "newest front end").exists():
+        link.symlink_to(newest_front_end(), target_is_directory=True)
     server.call("/settings", {"Comfy.TutorialCompleted": True, "Comfy.Minimap.Visible": False})
-    return Editor(browser.new_page(viewport={"width": 1700, "height": 1000}), server)
+    with browser.new_context(viewport={"width": 1700, "height": 1000}, reduced_motion="reduce") as context:
+        context.add_cookies([{"name": "front_end", "value": request.param, "url": server.url}])
+        yield Editor(context.new_page(), server)
 
 
 @pytest.fixture
@@ -42,6 +51,22 @@ def editor(open_editor):
     open_editor.errors.clear()
     yield open_editor
     assert not open_editor.errors
+
+
+@pytest.fixture(scope="module", params=["vue", "classic"])
+def renderer(request, open_editor):
+    open_editor.setting("Comfy.VueNodes.Enabled", request.param == "vue")
+    return request.param
+
+
+@pytest.fixture
+def ui(editor, renderer):
+    yield Panels(editor)
+    editor.js(
+        """document.querySelector('.oricache-dialog')?.close();
+        app.extensionManager.toast.removeAll();
+        app.extensionManager.sidebarTab.activeSidebarTabId = null"""
+    )
 
 
 @pytest.fixture

@@ -3,10 +3,13 @@
 import base64
 import itertools
 
+from playwright.sync_api import expect
 from served_kit import ids_of, inputs_of, reported_runs
 from serving import PACK_NAME
 
 PATCH, VIDEO, REPORT, SCRIPTED = "OriCachePatchModel", "ARCacheFramePackSampler", "OriCacheReport", "ScriptedSampler"
+CHANGED = "The workflow has changed since this run."
+EMPTY = {"nodes": [], "links": [], "version": 0.4}
 _seeds = itertools.count(1000, 100)
 
 
@@ -18,30 +21,54 @@ def pattern_of(run):
 class Panels:
     def __init__(self, editor):
         self.editor, self.page = editor, editor.page
-        self.presets = self.page.locator(".oricache-presets button:visible")
-        self.lit = self.page.locator(".oricache-button[aria-pressed=true]:visible")
+        self.presets = self.own(".oricache-presets button:visible")
+        self.lit = self.own(".oricache-button[aria-pressed=true]:visible")
+        self.toast = self.page.locator(".p-toast-message, [data-testid=toast]").last
+
+    def _within(self, panel, selector):
+        return self.page.locator(f"{panel}:visible {selector}:not([hidden])")
 
     def own(self, selector):
-        """In the panels that have presets."""
-        return self.page.locator(f".oricache:has(.oricache-presets):visible {selector}:not([hidden])")
+        """In the nodes that have presets."""
+        return self._within(".oricache:has(.oricache-presets):not(.oricache-sidebar, dialog)", selector)
 
     def report(self, selector):
-        return self.page.locator(f".oricache:not(:has(.oricache-presets)):visible {selector}:not([hidden])")
+        return self._within(".oricache:not(:has(.oricache-presets))", selector)
+
+    def sidebar(self, selector):
+        return self._within(".oricache-sidebar", selector)
+
+    def dialog(self, selector):
+        return self._within(".oricache-dialog", selector)
 
     def load(self, script=(), **patch):
-        """A new tab: loader 1, patch node 2, scripted sampler 3 and report 4."""
+        """A new workflow: loader 1, patch node 2, scripted sampler 3 and report 4."""
+        self.editor.replace(EMPTY)
         self.editor.js(
-            """await app.loadGraphData({ nodes: [], links: [], version: 0.4 });
-            const places = [[-400, 0], [0, 0], [400, 420], [400, 0]];
-            const nodes = it.map((type, i) => app.rootGraph.add(LiteGraph.createNode(type, null, { pos: places[i] })));
-            nodes.slice(1).forEach((node, i) => nodes[i].connect(0, node, 0))""",
-            ["UNETLoader", PATCH, SCRIPTED, REPORT],
+            """const places = [[-400, 0], [0, 0], [400, 420], [400, 0]];
+            const nodes = it.types.map((type, i) => add(type, places[i]));
+            ['model', 'model', 'samples'].forEach((name, i) => wire(nodes[i], nodes[i + 1], name));
+            it.values.forEach((values, i) => Object.entries(values).forEach((pair) => set(nodes[i], ...pair)));
+            remember()""",
+            {
+                "types": ["UNETLoader", PATCH, SCRIPTED, REPORT],
+                "values": [
+                    {"unet_name": "flux.safetensors"},
+                    patch,
+                    {"seed": self.seed(), "control_after_generate": "fixed", **dict(script)},
+                ],
+            },
         )
-        self.editor.set_widgets("UNETLoader", unet_name="flux.safetensors")
-        self.editor.set_widgets(PATCH, **patch)
-        self.editor.set_widgets(SCRIPTED, **{"seed": next(_seeds), "control_after_generate": "fixed", **dict(script)})
         self.editor.look_at(PATCH)
-        self.editor.js("app.extensionManager.workflow.activeWorkflow.changeTracker.captureCanvasState()")
+
+    @staticmethod
+    def seed():
+        """One that no earlier test has left in ComfyUI's cache."""
+        return next(_seeds)
+
+    def expect_current(self, current=True):
+        """The one run on the patch node."""
+        expect(self.own(".oricache-run.outdated" if not current else ".oricache-run:not(.outdated)")).to_have_count(1)
 
     def click(self, label):
         self.own("button").get_by_text(label, exact=True).click()
@@ -96,11 +123,11 @@ class Panels:
         )
 
     def update(self, section, count):
-        """Carries a held run on as the server would. Each message's milliseconds, and how many parts were redrawn."""
+        """Carries a held run on as the server would. Returns how many rows were redrawn."""
         return self.editor.js(
-            """const { activeTab } = await import(`/extensions/${it.pack}/tabs.js`);
-            const [tab, costs] = [activeTab(), []];
-            const { order, evaluations } = tab.runs[0];
+            """const { server } = await import(`/extensions/${it.pack}/prompts.js`);
+            const [prompt] = server.prompts;
+            const { id, evaluations } = prompt.outcome.runs[0];
             const redrawn = new Set();
             const observer = new MutationObserver((changes) =>
                 changes.forEach(({ target }) => redrawn.add(target.closest('.oricache-row'))));
@@ -110,16 +137,13 @@ class Panels:
             for (let i = 0; i < it.count; i++) {
                 const steps = [{ computed: i % 3 === 0, section: it.section, bar: 0.5 }];
                 const first_step = evaluations + i;
-                const run = { order, steps, first_step, evaluations: first_step + 1, headline: `${i}` };
-                const began = performance.now();
-                app.api.dispatchCustomEvent('oricache.run', { tab: tab.mark, prompt: tab.prompt, run });
-                for (let turn = 0; turn < 4; turn++) await null;
-                document.body.getBoundingClientRect();
-                costs.push(performance.now() - began);
+                const run = { id, steps, first_step, evaluations: first_step + 1, headline: `${i}` };
+                app.api.dispatchCustomEvent('oricache.run', { prompt: prompt.id, run });
+                await new Promise(requestAnimationFrame);
                 const headlines = [...document.querySelectorAll('.oricache-headline')];
                 if (!headlines.some((one) => one.textContent === `${i}`)) throw Error('not drawn');
             }
             observer.disconnect();
-            return [costs, redrawn.size]""",
+            return redrawn.size""",
             {"section": section, "count": count, "pack": PACK_NAME},
         )

@@ -4,11 +4,15 @@ import sys
 import time
 from pathlib import Path
 
+import comfy.model_management
 import folder_paths
 import torch
+from aiohttp import web
+from comfy_execution.graph_utils import GraphBuilder
 from server import PromptServer
 
 GATES = Path(folder_paths.base_path) / "gates"
+PROFILE = "oricache-1-pcoeldbrblbtaeae76zlkcr33au7jdmuygcehpuyanernj6drxy5642jsnzgnfzzkh3jkmzcdze2kgic3zjdpvvgklg7l2fgsfneo7e6xzu3ov4xvuioegeq5ghugadhfzoh7x63prp3yrojo367fzce5mqyspmkno4t5qvifahq"  # noqa: E501
 
 
 def _module(name):
@@ -32,6 +36,21 @@ def _send_and_hold(event, data, sid=None, send=PromptServer.instance.send_sync):
 PromptServer.instance.send_sync = _send_and_hold
 
 
+FRONT_END = Path(folder_paths.base_path) / "newest front end"
+
+
+@web.middleware
+async def _newest_front_end(request, handler):
+    """As --front-end-root, for a browser that has the cookie, so that one server serves both."""
+    file = FRONT_END / (request.path.lstrip("/") or "index.html")
+    if request.cookies.get("front_end") == "newest" and ".." not in file.parts and file.is_file():
+        return web.FileResponse(file)
+    return await handler(request)
+
+
+PromptServer.instance.app.middlewares.append(_newest_front_end)
+
+
 class ScriptedSampler:
     """Computes every third step. A video is made last section first, and its first is restored, with no steps."""
 
@@ -48,25 +67,78 @@ class ScriptedSampler:
 
     def sample(self, model, seed, steps, sections, prompt, after=None):
         records, store = _module("caching.record"), _module("reporting.store")
-        patch = model.get_wrappers("outer_sample", _module("host.passes").KEY)[0].__self__
+        if not (wrappers := model.get_wrappers("outer_sample", _module("host.patch").KEY)):
+            return ({"samples": torch.ones(1, 4, 8, 8)},)
+        patch = wrappers[0].__self__
+        if prompt == "stepwise" and steps > 1:
+            return [self.sample(model, seed, 1, 1, prompt) for _ in range(steps)][-1]
         record = records.Record("OriCache", "Script", patch.settings, steps * sections, sections)
         with store.reporting(record, patch.node_id) as on_step:
             if sections > 1:
                 record.playback = [(n, "later" if n < sections // 2 else prompt) for n in reversed(range(sections))]
+                store.announce(record)
             for section in range(sections > 1, sections):
                 for index in range(steps):
                     if index % 3 == 1:
                         record.steps[-1].miss = 0.6
-                    reason = None if index % 3 else records.Reason.PLANNED
+                    reason = None if index % 3 and not patch.settings.calibrate else records.Reason.PLANNED
                     record.steps.append(records.Step(1 - index / steps, reason, (index - 1) % 3 + 1, 3, section))
                     if steps * sections < 100 or len(record.steps) % 200 == 0:
                         on_step()
                     _wait_at(f"step {len(record.steps)}")
+                    comfy.model_management.throw_exception_if_processing_interrupted()
             if patch.settings.calibrate:
-                profiles = _module("caching.profile")
-                part = profiles.Part(1.0, 0.0, (256,), (1.0,), "balanced")
-                record.profile = profiles.Profile("Script", f"{seed:b}", (part,)).as_text()
+                record.profile = PROFILE if prompt == "unusual" else None
+            if prompt == "fail":
+                raise RuntimeError("The script failed.")
+        return ({"samples": torch.full((1, 4, 8, 8), record.computed / len(record.steps))},)
+
+
+class ScriptedClip:
+    """Two seconds, as bright and as loud as the latent's first value."""
+
+    RETURN_TYPES, FUNCTION = ("IMAGE", "AUDIO"), "make"
+
+    @classmethod
+    def INPUT_TYPES(cls):
+        return {"required": {"samples": ("LATENT",), "frames": ("INT", {"default": 1})}}
+
+    def make(self, samples, frames):
+        level = float(samples["samples"].flatten()[0])
+        tone = level / 2 * torch.sin(torch.arange(32000) / 10)
+        return torch.full((frames, 48, 64, 3), level), {"waveform": tone[None, None], "sample_rate": 16000}
+
+
+class ScriptedStartLoop:
+    """As Start Loop in ComfyUI after 0.30: it runs copies of the body, and takes the wires off End Loop."""
+
+    RETURN_TYPES, FUNCTION = ("LATENT",), "start"
+
+    @classmethod
+    def INPUT_TYPES(cls):
+        return {"required": {"body": ("STRING", {}), "end": ("STRING", {})}, "hidden": {"graph": "DYNPROMPT"}}
+
+    def start(self, body, end, graph):
+        copies, latent = GraphBuilder(), None
+        for steps in (6, 7):
+            copy = copies.node("ScriptedSampler", **graph.get_node(body)["inputs"] | {"steps": steps, "after": latent})
+            copy.set_override_display_id(body)
+            latent = copy.out(0)
+        graph.ephemeral_prompt[end] = {"class_type": "ScriptedEndLoop", "inputs": {}}
+        return {"result": (latent,), "expand": copies.finalize()}
+
+
+class ScriptedEndLoop:
+    RETURN_TYPES, FUNCTION = ("LATENT",), "end"
+
+    @classmethod
+    def INPUT_TYPES(cls):
+        return {"optional": {"samples": ("LATENT",)}}
+
+    def end(self):
         return ({"samples": torch.zeros(1, 4, 8, 8)},)
 
 
-NODE_CLASS_MAPPINGS = {"ScriptedSampler": ScriptedSampler}
+NODE_CLASS_MAPPINGS = {
+    node.__name__: node for node in (ScriptedSampler, ScriptedClip, ScriptedStartLoop, ScriptedEndLoop)
+}

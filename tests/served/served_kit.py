@@ -1,6 +1,7 @@
 """Helpers for tests against the real server and editor."""
 
 import json
+import uuid
 
 import pytest
 import workflow_files
@@ -87,6 +88,16 @@ def with_miniatures(prompt, name):
     return swapped
 
 
+PRELUDE = """
+const find = (type, graph = app.rootGraph) => graph.nodes.find((node) => node.type === type);
+const add = (type, pos = [820, 0]) => app.rootGraph.add(LiteGraph.createNode(type, null, { pos }));
+const wire = (from, to, name) => from.connect(0, to, to.findInputSlot(name));
+const set = (node, name, value) => { node.widgets.find((widget) => widget.name === name).value = value };
+const openTab = () => app.extensionManager.workflow.activeWorkflow;
+const remember = () => openTab().changeTracker.captureCanvasState();
+"""
+
+
 class Editor:
     def __init__(self, page, server):
         self.page, self.server, self.errors = page, server, []
@@ -104,12 +115,20 @@ class Editor:
         self.page.locator("#splash-loader").wait_for(state="hidden", timeout=180_000)
 
     def js(self, body, argument=None):
-        """Runs `body` with `it` as the argument, and `find(type)` to get a node."""
-        prelude = "const find = (type) => app.rootGraph.nodes.find((node) => node.type === type);"
-        return self.page.evaluate(f"async (it) => {{ {prelude} {body} }}", argument)
+        """Runs `body` with `it` as the argument, and the functions of `PRELUDE`."""
+        return self.page.evaluate(f"async (it) => {{ {PRELUDE} {body} }}", argument)
 
     def load(self, workflow):
+        """In a new tab."""
         self.js("await app.loadGraphData(it)", workflow)
+
+    def replace(self, workflow, **options):
+        """As a new workflow in the open tab, which is quicker."""
+        renamed = workflow | {"id": str(uuid.uuid4())}
+        self.js("await app.loadGraphData(it[0], true, true, openTab(), it[1])", [renamed, options])
+
+    def command(self, name):
+        self.js("await app.extensionManager.command.execute(it)", name)
 
     def exported(self):
         """The workflow as it would be saved, and as it would be queued."""

@@ -1,38 +1,35 @@
 """The real editor in headless Chromium. Screenshots go to output/screenshots."""
 
 import itertools
-import json
-import statistics
 
 import pytest
 import workflow_files
 from environment import ROOT
-from panel_kit import PATCH, REPORT, SCRIPTED, VIDEO, Panels, pattern_of
+from panel_kit import CHANGED, EMPTY, PATCH, REPORT, SCRIPTED, VIDEO, pattern_of
 from playwright.sync_api import expect
 from served_kit import FROZEN, SHIPPED, demo_workflow, ids_of, reported_runs
 
 pytestmark = [pytest.mark.newest_only, pytest.mark.xdist_group("server")]
-expect.set_options(timeout=30_000)
 
 MARKUP = '<img src=x onerror="window.hacked=1"><b>bold</b>'
-CHANGED = "The settings have changed since this run."
-
-
-@pytest.fixture(scope="module", params=["vue", "classic"])
-def renderer(request, open_editor):
-    open_editor.setting("Comfy.VueNodes.Enabled", request.param == "vue")
-    return request.param
-
-
-@pytest.fixture
-def ui(editor, renderer):
-    return Panels(editor)
+CONTRAST = """text => {
+    const paint = document.createElement('canvas').getContext('2d');
+    const luminance = (colour) => {
+        paint.fillStyle = colour;
+        paint.fillRect(0, 0, 1, 1);
+        const linear = [...paint.getImageData(0, 0, 1, 1).data].map((one) => ((one / 255 + 0.055) / 1.055) ** 2.4);
+        return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2] + 0.05;
+    };
+    const box = getComputedStyle(text.closest('.oricache-box'));
+    const ratio = luminance(getComputedStyle(text).color) / luminance(box.backgroundColor);
+    return Math.max(ratio, 1 / ratio);
+}"""
 
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
 def test_a_shipped_workflow_opens_whole(editor, schemas, path):
     workflow = workflow_files.read(path)
-    editor.load(workflow)
+    editor.replace(workflow, openSource="template")
     assert (
         editor.js("return app.rootGraph.nodes.filter((node) => !(node.type in LiteGraph.registered_node_types)).length")
         == 0
@@ -40,6 +37,9 @@ def test_a_shipped_workflow_opens_whole(editor, schemas, path):
     saved, prompt = editor.exported()
     assert sorted(link[:3] for link in saved["links"]) == sorted(link[:3] for link in workflow["links"])
     assert prompt == workflow_files.to_prompt(workflow, schemas)
+    assert (
+        not path.stem.startswith("OriCache") or editor.js("return app.canvas.ds.scale") > 8 / 14
+    )  # or no text is drawn
     boxes = editor.js("return app.rootGraph.nodes.map(({ type, pos, size }) => [type, ...pos, ...size])")
     for (a, ax, ay, aw, ah), (b, bx, by, bw, bh) in itertools.combinations(boxes, 2):
         assert ax + aw < bx or bx + bw < ax or ay + ah + 30 < by or by + bh + 30 < ay, f"{a} overlaps {b}"
@@ -47,7 +47,7 @@ def test_a_shipped_workflow_opens_whole(editor, schemas, path):
 
 def test_released_workflows_keep_their_values(editor):
     for path in FROZEN:
-        editor.load(workflow_files.read(path))
+        editor.replace(workflow_files.read(path))
         now = editor.exported()[1]
         for key, node in workflow_files.read(path.with_suffix(".api.json")).items():
             assert "Cache" not in node["class_type"] or node["inputs"].items() <= now[key]["inputs"].items()
@@ -57,14 +57,10 @@ def test_released_workflows_keep_their_values(editor):
     ("name", "kind", "knob", "fast"), [("pictures", PATCH, "tau", 3), ("video", VIDEO, "delta", 0.2)]
 )
 def test_presets_and_timeline(editor, ui, renderer, name, kind, knob, fast):
-    editor.load(demo_workflow(name))
+    editor.replace(demo_workflow(name))
     editor.set_widgets("EmptySD3LatentImage" if kind == PATCH else VIDEO, batch_size=1, seconds=2.4)
     editor.js("app.rootGraph.nodes.filter((node) => node.type.startsWith('Save')).forEach((node) => node.mode = 2)")
     editor.look_at(kind)
-    paper = ui.presets.filter(has_text="paper").first
-    paper.click()
-    assert ui.inputs(kind)["method"] == "paper"
-    assert "depends on the model" in paper.get_attribute("title")
     ui.click("fast")
     assert ui.inputs(kind).items() >= {knob: fast, "method": "tuned"}.items()
     expect(ui.lit).to_have_text("fast")
@@ -73,14 +69,163 @@ def test_presets_and_timeline(editor, ui, renderer, name, kind, knob, fast):
     expect(ui.own(".oricache-setup")).to_contain_text(f" {fast}, tuned")
     assert " saved (" in run["headline"] and ui.rows() == pattern_of(run)
     assert ui.bar_count() == sum(step["miss"] is not None for step in run["steps"]) > 0
+    expect(ui.own(".oricache-legend")).to_contain_text("Taller bars: harder to predict")
+    assert f"of {run['evaluations']} steps computed" in run["headline"]
+    editor.page.screenshot(path=ROOT / "output" / "screenshots" / f"{name}-{renderer}.png")
 
-    colours = set()
+
+def test_a_warning_is_legible_in_both_themes(editor, ui):
+    ui.load()
+    editor.js("find(it).disconnectOutput(0)", PATCH)
     for theme in ("light", "dark"):
         editor.setting("Comfy.ColorPalette", theme)
-        editor.page.wait_for_timeout(300)
-        editor.page.screenshot(path=ROOT / "output" / "screenshots" / f"{name}-{renderer}-{theme}.png")
-        colours.add(ui.own(".oricache-runs").evaluate("panel => getComputedStyle(panel).color"))
-    assert len(colours) == 2
+        editor.page.wait_for_function(
+            "dark => document.documentElement.matches('.dark-theme, :has(body.dark-theme)') === dark",
+            arg=theme == "dark",
+        )
+        assert ui.own(".oricache-wiring").evaluate(CONTRAST) >= 4.5
+
+
+def test_all_but_three_widgets_and_four_presets_are_folded_away(editor, ui, renderer):
+    def shown():
+        if renderer == "classic":
+            return editor.js("return find(it).widgets.filter((w) => find(it).isWidgetVisible(w)).length - 1", PATCH)
+        return editor.page.locator('[data-node-id="2"] .lg-node-widget').count() - 1
+
+    ui.load()
+    expect(ui.presets).to_have_text(["quality", "balanced", "fast", "draft"])
+    assert shown() == 3
+    unfold = editor.page.locator('[data-node-id="2"]').get_by_text("Show advanced")
+    unfold.click() if renderer == "vue" else ui.click("More settings")
+    ui.click("paper 1.5")
+    assert shown() == 11 and ui.inputs().items() >= {"method": "paper", "cache_order": 0}.items()
+    fold = editor.page.locator('[data-node-id="2"]').get_by_text("Hide advanced")
+    fold.click() if renderer == "vue" else ui.click("Fewer settings")
+    expect(ui.own(".oricache-folded")).to_have_text("Also set: method")
+
+
+def test_a_search_for_cache_finds_the_patch_node_first(editor, ui):
+    editor.replace(EMPTY)
+    editor.page.mouse.dblclick(900, 500)
+    editor.page.locator("[role=dialog] input").first.fill("cache")
+    expect(editor.page.get_by_role("option").first).to_contain_text("OriCache Patch Model")
+    editor.page.keyboard.press("Escape")
+    expect(editor.page.get_by_role("option")).to_have_count(0)
+
+
+def test_a_run_is_current_only_while_queueing_would_repeat_it(editor, ui):
+    """On a real graph of guider, scheduler and sampler, whose τ is wired."""
+    editor.replace(demo_workflow())
+    editor.js(
+        """const old = find('KSampler');
+        const [tau, noise, guider, select, scheduler, sampler] = it.map((type) => add(type, [0, 2000]));
+        const source = (name) => old.getInputNode(old.findInputSlot(name));
+        const patch = find('OriCachePatchModel');
+        for (const node of [guider, scheduler]) wire(patch, node, 'model');
+        wire(source('positive'), guider, 'conditioning');
+        const inputs = { noise, guider, sampler: select, sigmas: scheduler, latent_image: source('latent_image') };
+        for (const [name, node] of Object.entries(inputs)) wire(node, sampler, name);
+        wire(sampler, find('OriCacheReport'), 'samples');
+        wire(tau, patch, 'tau');
+        set(tau, 'value', 2);
+        set(scheduler, 'steps', 6);
+        set(noise, 'control_after_generate', 'randomize');
+        for (const node of app.rootGraph.nodes) if (/^(KSampler|SaveImage)$/.test(node.type)) node.mode = 2""",
+        ["PrimitiveFloat", "RandomNoise", "BasicGuider", "KSamplerSelect", "BasicScheduler", "SamplerCustomAdvanced"],
+    )
+    editor.set_widgets("EmptySD3LatentImage", width=32, height=32, batch_size=1)
+    editor.look_at(PATCH)
+    ui.run()
+    ui.expect_current()  # though the seed has moved on
+    for kind, name, value in [
+        ("BasicScheduler", "steps", 7),
+        ("KSamplerSelect", "sampler_name", "heun"),
+        ("PrimitiveFloat", "value", 3),
+        ("EmptySD3LatentImage", "width", 64),
+        ("UNETLoader", "unet_name", "flux.safetensors"),
+        ("RandomNoise", "control_after_generate", "fixed"),
+    ]:
+        before = editor.js("return find(it[0]).widgets.find(({ name }) => name === it[1]).value", [kind, name])
+        editor.set_widgets(kind, **{name: value})
+        expect(ui.own(".oricache-outdated")).to_have_text(CHANGED)
+        editor.set_widgets(kind, **{name: before})
+        ui.expect_current()
+    editor.js("wire(find('UNETLoader'), find('BasicGuider'), 'model')")
+    ui.expect_current(False)
+    expect(ui.own(".oricache-wiring")).to_contain_text("No sampler takes its model from this node")
+
+
+def test_no_old_or_other_nodes_run_shows(editor, ui):
+    ui.load()
+    ui.run()
+    ui.expect_current()
+    editor.js("find(it).mode = 4", PATCH)
+    editor.set_widgets(SCRIPTED, prompt="another")
+    assert ui.run() == []
+    editor.js("find(it).mode = 0", PATCH)
+    expect(ui.own(".oricache-lead")).to_contain_text("Run the graph")
+
+    ui.run()
+    ui.expect_current()
+    editor.js(
+        """app.rootGraph.remove(find(it[0]));
+        const twin = app.rootGraph.add(Object.assign(LiteGraph.createNode(it[0]), { id: 2, pos: [0, 0] }));
+        set(twin, 'tau', 4);
+        wire(find('UNETLoader'), twin, 'model');
+        wire(twin, find(it[1]), 'model')""",
+        [PATCH, SCRIPTED],
+    )
+    assert ids_of(editor.exported()[1], PATCH) == ["2"]
+    expect(ui.own(".oricache-lead")).to_contain_text("Run the graph")
+
+
+def test_a_node_says_when_it_does_nothing_or_a_sampler_goes_without(editor, ui):
+    ui.load()
+    editor.js(
+        "const later = add(it[0]); wire(find(it[0]), later, 'model'); wire(later, find(it[1]), 'model')",
+        [PATCH, SCRIPTED],
+    )
+    expect(ui.own(".oricache-wiring")).to_contain_text("A later Patch Model overrides this one")
+    editor.js(
+        """app.rootGraph.remove(app.rootGraph.nodes.at(-1));
+        const toggle = add('ComfySwitchNode');
+        wire(find(it[0]), toggle, 'on_true');
+        wire(find('UNETLoader'), toggle, 'on_false');
+        wire(toggle, find(it[1]), 'model');
+        set(toggle, 'switch', false)""",
+        [PATCH, SCRIPTED],
+    )
+    expect(ui.own(".oricache-wiring")).to_have_count(0)
+    assert ui.run() == []
+    expect(ui.own(".oricache-wiring")).to_contain_text("ScriptedSampler #3 runs uncached")
+    editor.js("set(find('ComfySwitchNode'), 'switch', true)")
+    expect(ui.own(".oricache-wiring")).to_have_count(0)
+    editor.js("wire(find('UNETLoader'), Object.assign(add(it), { title: 'Low noise' }), 'model')", SCRIPTED)
+    expect(ui.own(".oricache-wiring")).to_contain_text("Low noise #")
+
+
+def test_a_long_report_scrolls_and_outlasts_a_run_of_another(editor, ui):
+    ui.load(script={"steps": 600})
+    editor.js("wire(find(it[0]), add(it[1], [820, 0]), 'samples')", [SCRIPTED, REPORT])
+    editor.run()
+    expect(ui.report(".oricache-headline")).to_have_count(2)
+    box = ui.report(".oricache-box").first
+    box.hover()
+    editor.page.mouse.wheel(0, 120)
+    editor.page.wait_for_function("box => box.scrollTop > 0", arg=box.element_handle())
+    assert editor.js("return app.canvas.ds.scale") == 1
+
+    editor.set_widgets(SCRIPTED, steps=9)
+    ui.queue(lambda: editor.js("await app.queuePrompt(0, 1, ['4'])"))
+    expect(ui.report(".oricache-run:not(.outdated)")).to_contain_text("of 9 steps")
+    expect(ui.report(".oricache-run.outdated")).to_contain_text("of 600 steps")
+
+
+def test_a_sampler_of_one_step_at_a_time_gets_one_line(editor, ui):
+    ui.load(script={"steps": 37, "prompt": "stepwise"})
+    assert len(ui.run()) == 37
+    for panel in (ui.own, ui.report):
+        expect(panel(".oricache-headline")).to_contain_text("sampled as 37 separate runs")
 
 
 def test_presets_and_runs_follow_edits_and_undo(editor, ui):
@@ -117,13 +262,13 @@ def test_presets_when_pasted_wired_and_in_a_subgraph(editor, ui):
         const number = app.rootGraph.add(LiteGraph.createNode('PrimitiveFloat'));
         number.pos = [-400, 300];
         number.widgets[0].value = 2.5;
-        number.connect(0, find(it), find(it).findInputSlot('tau'))""",
+        wire(number, find(it), 'tau')""",
         PATCH,
     )
     expect(ui.lit).to_have_count(0)
     expect(ui.presets.first).to_be_disabled()
 
-    editor.js("app.rootGraph.convertToSubgraph(new Set(it.map(find)))", [PATCH, SCRIPTED])
+    editor.js("app.rootGraph.convertToSubgraph(new Set(it.map((type) => find(type))))", [PATCH, SCRIPTED])
     (run,) = ui.run()
     editor.js(
         "const outer = app.rootGraph.nodes.find((one) => one.subgraph); app.canvas.openSubgraph(outer.subgraph, outer)"
@@ -160,8 +305,8 @@ def test_a_dropped_picture_keeps_the_values_and_has_its_own_runs(editor, ui, ser
     first = editor.js("return app.extensionManager.workflow.activeWorkflow.path")
 
     ui.drop(server.path_of(outputs[ids_of(prompt, "SaveImage")[0]]["images"][0]))
-    expect(ui.own(".oricache-lead")).to_contain_text("Run the graph")
-    assert editor.exported()[1] == prompt and editor.exported()[0]["id"] == saved["id"]
+    assert editor.exported()[1] == prompt
+    ui.expect_current()
     editor.set_widgets(PATCH, tau=4)
     ui.run()
     expect(ui.own(".oricache-setup")).to_contain_text("τ 4, paper")
@@ -184,36 +329,39 @@ def test_a_batch_behind_a_cached_sampler_keeps_its_rows_and_the_report_totals_th
         second.widgets.find((widget) => widget.name === 'control_after_generate').value = 'increment';
         find('OriCachePatchModel').connect(0, second, 0);
         find(it[0]).connect(0, between, 0);
-        between.connect(0, second, 1);
+        wire(between, second, 'after');
         second.connect(0, find('OriCacheReport'), 0);
         await app.queuePrompt(0, 3)""",
         [SCRIPTED, MARKUP],
     )
     assert [run["evaluations"] for run in ui.run()] == [28, 12]
     expect(ui.own(".oricache-run")).to_contain_text(["from an earlier run", MARKUP])
-    expect(ui.own(".oricache-headline")).to_contain_text(["of 28 computed", "of 12 computed"])
+    expect(ui.own(".oricache-headline")).to_contain_text(["of 28 steps", "of 12 steps"])
     expect(ui.own(".oricache-outdated")).to_have_count(0)
-    expect(ui.report(".oricache-lead")).to_contain_text("(14 of 40 computed)")
-    expect(ui.report(".oricache-notes").first).to_contain_text("Skipped: 2-3, 5-6")
+    expect(ui.report(".oricache-lead")).to_contain_text("(14 of 40 steps computed)")
+    expect(ui.report(".oricache-details").first).to_contain_text("Skipped: 2-3, 5-6")
     assert editor.page.locator(".oricache img, .oricache b").count() == 0
     assert not editor.js("return window.hacked")
 
 
-def test_a_run_fills_in_live_and_survives_a_reload(editor, ui, server, hold):
+def test_a_run_fills_in_live_and_shows_wherever_its_workflow_is_opened(editor, ui, server, hold):
     ui.load()
     release = hold("step 10")
-    prompt_id = ui.queue()
-    expect(ui.own(".oricache-headline")).to_contain_text("(4 of 10 computed) so far")
+    saved, prompt = editor.exported()
+    prompt_id = server.queue(prompt)  # as from a browser that has since been closed
+    expect(ui.own(".oricache-headline")).to_contain_text("(4 of 10 steps computed) so far")
     assert ui.bar_count() == 3  # each sent with the step after it
-    editor.js("app.extensionManager.workflow.activeWorkflow.changeTracker.captureCanvasState()")
-    editor.page.wait_for_function(  # the editor saves its drafts after a pause
-        "seed => Object.values(localStorage).some((saved) => saved.includes(`[${seed},`))",
-        arg=ui.inputs(SCRIPTED)["seed"],
-    )
-    editor.page.reload()
-    editor.ready()
-    expect(ui.own(".oricache-headline")).to_contain_text("(4 of 10 computed) so far")
+    editor.replace(saved)  # with another id, as after Save As
+    expect(ui.own(".oricache-headline")).to_contain_text("(4 of 10 steps computed) so far")
     assert ui.rows() == [([True, False, False] * 4)[:10] + [False] * 18]
+
+    editor.page.route("**/oricache/prompts*", lambda route: route.abort())
+    editor.js("app.api.dispatchCustomEvent('reconnecting')")
+    expect(ui.own(".oricache-headline")).to_have_text("The connection was lost")
+    editor.page.unroute_all()
+    editor.js("app.api.dispatchCustomEvent('reconnected')")
+    ui.expect_current()
+    editor.errors[:] = [error for error in editor.errors if "net::ERR_FAILED" not in error]
     release()
     (run,) = reported_runs(server.wait(prompt_id)["outputs"], "4")
     expect(ui.report(".oricache-headline")).to_have_text(run["headline"])
@@ -236,18 +384,16 @@ def test_a_hundred_sections_are_in_playback_order_and_an_update_redraws_one(edit
     ui.load(script={"steps": 25, "sections": 100, "prompt": MARKUP})
     hold("step 2400")
     ui.queue()
-    expect(ui.own(".oricache-headline")).to_contain_text("of 2400 computed) so far")
+    expect(ui.own(".oricache-headline")).to_contain_text("of 2400 steps computed) so far")
     assert [any(row) for row in ui.rows()] == [False] * 3 + [True] * 96 + [False]  # the last was restored
     expect(ui.own(".oricache-prompt")).to_have_text([MARKUP, "later"])
-    costs, redrawn = ui.update(section=97, count=25)
-    print(f"one update: {statistics.median(costs):.1f} ms, at most {max(costs):.1f}")
-    assert redrawn == 1
+    assert ui.update(section=97, count=5) == 1
     assert any(ui.rows()[2])
     editor.page.screenshot(path=ROOT / "output" / "screenshots" / f"sections-{renderer}.png")
 
 
 def test_new_nodes_fit_their_panels_and_help(editor, ui, renderer):
-    editor.js("await app.loadGraphData({ nodes: [], links: [], version: 0.4 })")
+    editor.replace(EMPTY)
     editor.js(
         """it.forEach((type, i) => app.rootGraph.add(Object.assign(LiteGraph.createNode(type), { pos: [400 * i, 0] })));
         app.canvas.selectItems([find(it[0])])""",
@@ -255,17 +401,17 @@ def test_new_nodes_fit_their_panels_and_help(editor, ui, renderer):
     )
     editor.look_at(PATCH)
     expect(ui.report(".oricache-lead")).to_contain_text("The report appears here")
-    assert ui.report(".oricache-runs").bounding_box()["width"] > 300
+    assert ui.report(".oricache-box").bounding_box()["width"] > 300
     fits = "all => all.every((one) => one.scrollWidth <= one.clientWidth && one.scrollHeight <= one.clientHeight)"
     assert editor.page.locator(".oricache:visible, .oricache-button:visible").evaluate_all(fits)
 
     editor.page.get_by_role("button", name="Toggle properties panel").click()
     side = editor.page.get_by_test_id("properties-panel")
-    expect(side).to_contain_text("method")
+    expect(side).to_contain_text("cache order")
     expect(side).not_to_contain_text("oricache_panel")
     assert editor.js("return find(it).widgets.at(-1).width", PATCH) is None
     side.get_by_role("tab", name="Info").click()
-    expect(side).to_contain_text("Calibrating")
+    expect(side).to_contain_text("The timeline")
     assert side.locator(".markdown-content, .markdown-content > *").evaluate_all(
         "all => all.every((one) => one.scrollWidth <= one.clientWidth)"
     )
@@ -277,65 +423,30 @@ def test_new_nodes_fit_their_panels_and_help(editor, ui, renderer):
 
 
 def test_compare_shows_its_sheet_and_samples_once(editor, ui, server, renderer):
-    editor.load(demo_workflow())
-    editor.set_widgets("EmptySD3LatentImage", width=64, height=64, batch_size=1)
+    editor.replace(demo_workflow())
+    editor.set_widgets("EmptySD3LatentImage", width=32, height=32, batch_size=1)
     editor.js(
         """const [compare, sampler] = [app.rootGraph.add(LiteGraph.createNode(it)), find('KSampler')];
         compare.pos = [2200, 0];
-        for (const [slot, { name }] of [...sampler.inputs.entries()].slice(0, 4)) {
-            sampler.getInputNode(slot).connect(0, compare, compare.findInputSlot(name));
+        for (const name of ['model', 'positive', 'negative', 'latent_image']) {
+            wire(sampler.getInputNode(sampler.findInputSlot(name)), compare, name);
         }
         find('MiniatureVAE').connect(0, compare, compare.findInputSlot('vae'));
         for (const node of app.rootGraph.nodes.filter((one) => /SaveImage|Report/.test(one.type))) node.mode = 2""",
         "OriCacheCompare",
     )
-    editor.set_widgets("OriCacheCompare", taus="6", steps=8, seed=len(renderer), min_psnr=1)
+    editor.set_widgets("OriCacheCompare", taus="1.5", steps=8, seed=ui.seed(), min_psnr=1)
     editor.look_at("OriCacheCompare")
     (first,) = editor.run().values()
-    shown = "[...document.querySelectorAll('[data-node-id] img'), ...app.rootGraph.nodes.flatMap((n) => n.imgs ?? [])]"
-    editor.page.wait_for_function(
-        f"name => {shown}.some((img) => img.src.includes(name))", arg=first["images"][0]["filename"]
-    )
-    assert not editor.js(f"return {shown}.some((img) => img.src.startsWith('blob:'))")
-
+    expect(ui.report(".oricache-verdict")).to_have_text(first["text"][0])
+    sheet = ui.report(".oricache-sheet")
+    editor.page.wait_for_function("sheet => sheet.naturalWidth > 0", arg=sheet.element_handle())
+    assert first["images"][0]["filename"] in sheet.get_attribute("src")
+    assert 17 * sheet.bounding_box()["width"] / sheet.evaluate("sheet => sheet.naturalWidth") > 10  # its text's height
     editor.page.screenshot(path=ROOT / "output" / "screenshots" / f"compare-{renderer}.png")
 
     runs = (server.base / "server.log").read_text().count("OriCache on")
     editor.set_widgets("OriCacheCompare", min_psnr=100)
     (second,) = editor.run().values()
-    assert "is 6" in first["text"][0] and "No τ tried" in second["text"][0]
+    assert "is 1.5" in first["text"][0] and "No τ tried" in second["text"][0]
     assert (server.base / "server.log").read_text().count("OriCache on") == runs
-
-    for typed, message in ((",5", "could be 0.5 or 5"), ("0,5,1", "one number or two")):
-        editor.set_widgets("OriCacheCompare", taus=typed)
-        kind, error = server.wait(ui.queue())["status"]["messages"][-1]
-        assert kind == "execution_error" and message in error["exception_message"]
-        editor.page.keyboard.press("Escape")
-
-
-def test_the_button_calibrates_a_real_run(editor, ui):
-    editor.load(demo_workflow("pictures"))
-    editor.set_widgets("EmptySD3LatentImage", batch_size=1)
-    editor.js("app.rootGraph.nodes.filter((node) => node.type.startsWith('Save')).forEach((node) => node.mode = 2)")
-    editor.look_at(PATCH)
-    ui.click("Calibrate")
-    expect(ui.own(".oricache-calibration")).to_contain_text("Calibrated")
-    (run,) = ui.run()
-    assert run["computed"] == 13 and run["notes"][0].startswith("The profile is in use")
-
-
-def test_calibrating_fills_the_profile_once(editor, ui, server):
-    ui.load(script={"control_after_generate": "increment", "seed": 7})
-    outputs = server.wait(ui.queue(lambda: ui.click("Calibrate")))["outputs"]
-    report = json.loads(outputs["4"]["json"][0])
-    expect(ui.own(".oricache-calibration")).to_contain_text("Calibrated")
-    assert report["runs"][0]["settings"]["calibrate"] and report["profile"]
-    assert ui.inputs().items() >= {"calibrate": False, "profile": report["profile"]}.items()
-    assert ui.inputs(SCRIPTED)["seed"] == 8
-
-    outputs = editor.run()
-    expect(ui.own(".oricache-setup")).to_have_text("τ 1.5, tuned, with a profile")
-    assert report["profile"] not in outputs["4"]["text"][0] and json.loads(outputs["4"]["json"][0])["profile"] is None
-    ui.click("Clear profile")
-    expect(ui.own(".oricache-outdated")).to_have_text(CHANGED)
-    assert ui.inputs()["profile"] == ""

@@ -76,7 +76,7 @@ def test_examples_are_listed_with_thumbnails_and_frozen(server):
 
 
 def test_every_node_has_tooltips_aliases_and_a_help_page(schemas):
-    assert len(ours(schemas)) == 11
+    assert set(ours(schemas)) == {page.stem for page in (ROOT / "js" / "docs").glob("*.md")}
     for name, schema in ours(schemas).items():
         inputs = schema["input"]["required"] | schema["input"].get("optional", {})
         assert all(options["tooltip"] for _, options in inputs.values())
@@ -97,7 +97,7 @@ def test_the_report_stays_right_behind_a_cached_sampler(server, prompt):
     assert first in dict(entry["status"]["messages"])["execution_cached"]["nodes"]
     counts = [[run["evaluations"] for run in reported_runs(entry["outputs"], key)] for key in (report, "second report")]
     assert counts == [[28], [16]]
-    assert "of 28 computed" in entry["outputs"][report]["text"][0]
+    assert "of 28 steps computed" in entry["outputs"][report]["text"][0]
     assert Image.open(server.path_of(entry["outputs"][report]["images"][0])).width == 960
 
 
@@ -121,7 +121,10 @@ def test_compare_feeds_its_tau_to_the_patch_node_and_can_be_cancelled(server, sc
 
     inputs_of(prompt, "OriCacheCompare").update(steps=20, taus="2.5 0.5", min_psnr=1)
     (run,) = reported_runs(server.run(prompt), ids_of(prompt, "OriCacheReport")[0])  # not the comparison's own
-    assert run["settings"]["tau"] == 2.5
+    assert run["settings"]["tau"] == 2.5 and run["notes"] == []
+    inputs_of(prompt, "OriCachePatchModel").update(method="paper")
+    (run,) = reported_runs(server.run(prompt), ids_of(prompt, "OriCacheReport")[0])
+    assert "tried it with another method" in run["notes"][0]
 
 
 def test_bad_settings_fail_with_their_remedy(server, prompt):
@@ -130,16 +133,39 @@ def test_bad_settings_fail_with_their_remedy(server, prompt):
         server.run(prompt)
 
 
-def test_the_route_gives_a_tabs_latest_runs(server, prompt):
+def test_a_prompt_needs_only_the_wired_inputs_and_its_runs_are_totalled_and_logged(server, schemas, prompt):
+    for schema in (schema for name, schema in ours(schemas).items() if name.startswith("OriCache")):
+        assert not any("default" in options for _, options in schema["input"].get("required", {}).values())
+    (patch,), (report,) = ids_of(prompt, "OriCachePatchModel"), ids_of(prompt, "OriCacheReport")
+    prompt[patch]["inputs"] = {"model": prompt[patch]["inputs"]["model"]}
+    first = prompt[report]["inputs"]["samples"][0]
+    changes = {"latent_image": [first, 0], "steps": 10, "sampler_name": "heun", "denoise": 0.5}
+    prompt["second"] = {"class_type": "KSampler", "inputs": prompt[first]["inputs"] | changes}
+    prompt[report]["inputs"]["samples"] = ["second", 0]
+    wired = {name: value for name, value in prompt[first]["inputs"].items() if isinstance(value, list)}
+    vae = [ids_of(prompt, "MiniatureVAE")[0], 0]
+    prompt["compare"] = {"class_type": "OriCacheCompare", "inputs": wired | {"vae": vae, "steps": 2}}
+    prompt_id = server.queue(prompt)
+    outputs = server.wait(prompt_id)["outputs"]
+    data = json.loads(outputs[report]["json"][0])
+    assert data["runs"][0]["settings"]["tau"] == 1.5 and "τ = 0.75" in outputs["compare"]["text"][0]
+    assert "of 19 model calls computed, in a run of 10 steps" in data["runs"][1]["headline"]
+    names = ("computed", "evaluations", "seconds", "seconds_saved")
+    assert data["total"] == {name: sum(run[name] for run in data["runs"]) for name in names}
+    assert f"[prompt {prompt_id}, node second]" in (server.base / "server.log").read_text(errors="replace")
+
+
+def test_a_report_after_a_loop_has_the_loops_runs(server, prompt):
     (report,) = ids_of(prompt, "OriCacheReport")
-    outputs = server.run(prompt, {"extra": {"oricache_tab": "one"}})
-    inputs_of(prompt, "OriCachePatchModel").update(tau=0)
-    assert "the cache is off" in server.run(prompt, {"extra": {"oricache_tab": "two"}})[report]["text"][0]
-    latest = server.call("/oricache/runs?tab=one")
-    (expected,) = json.loads(outputs[report]["json"][0])["runs"]
-    assert list(latest["reports"]) == [report]
-    assert server.call("/oricache/runs?tab=unknown")["runs"] == []
-    assert [run["steps"] for run in latest["runs"]] == [expected["steps"]]
+    script = {"model": [ids_of(prompt, "OriCachePatchModel")[0], 0], "seed": 0, "steps": 9, "sections": 1, "prompt": ""}
+    loop = {
+        "start": {"class_type": "ScriptedStartLoop", "inputs": {"body": "body", "end": "end"}},
+        "body": {"class_type": "ScriptedSampler", "inputs": script | {"after": ["start", 0], "steps": 5}},
+        "end": {"class_type": "ScriptedEndLoop", "inputs": {"samples": ["body", 0]}},
+        report: {"class_type": "OriCacheReport", "inputs": {"samples": ["end", 0]}},
+    }
+    outputs = server.run({key: node for key, node in prompt.items() if node["class_type"] != "SaveImage"} | loop)
+    assert sorted(run["evaluations"] for run in reported_runs(outputs, report)) == [5, 6, 7]
 
 
 def test_a_chain_of_520_nodes_before_the_sampler(server, prompt):
@@ -154,11 +180,13 @@ def test_a_chain_of_520_nodes_before_the_sampler(server, prompt):
     assert run["computed"] == 13
 
 
-def test_a_profile_goes_from_the_report_back_into_the_node(server, prompt):
-    (report,), widgets = ids_of(prompt, "OriCacheReport"), inputs_of(prompt, "OriCachePatchModel")
-    widgets["calibrate"] = True
-    measured = json.loads(server.run(prompt)[report]["json"][0])
-    widgets.update(calibrate=False, profile=measured["profile"])
-    (run,) = reported_runs(server.run(prompt), report)
-    assert (measured["runs"][0]["computed"], run["computed"]) == (28, 13)
-    assert run["notes"][0].startswith("The profile is in use")
+def test_the_report_gives_each_patch_node_its_profile(server, prompt):
+    model = inputs_of(prompt, "OriCachePatchModel")["model"]
+    script = {"seed": 0, "steps": 9, "sections": 1, "prompt": "unusual"}
+    prompt = {key: node for key, node in prompt.items() if node["class_type"] not in ("SaveImage", "OriCacheReport")}
+    for stage, after in (("high", {}), ("low", {"after": ["high sampler", 0]})):
+        prompt[stage] = {"class_type": "OriCachePatchModel", "inputs": {"model": model, "calibrate": True}}
+        prompt[f"{stage} sampler"] = {"class_type": "ScriptedSampler", "inputs": script | after | {"model": [stage, 0]}}
+    prompt["report"] = {"class_type": "OriCacheReport", "inputs": {"samples": ["low sampler", 0]}}
+    data = json.loads(server.run(prompt)["report"]["json"][0])
+    assert data["profile"] and data["profiles"] == {"high": data["profile"], "low": data["profile"]}

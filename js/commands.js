@@ -1,0 +1,31 @@
+/** The commands of the main menu, the canvas menu and the workflow's panel. */
+import { app } from "../../scripts/app.js";
+import { check } from "./check.js";
+import { tell } from "./element.js";
+import { remove, speedUp } from "./speed_up.js";
+
+export const SIDEBAR = "oricache";
+
+function showSidebar() {
+  app.extensionManager.sidebarTab.activeSidebarTabId = SIDEBAR;
+}
+
+export const commands = [
+  {
+    id: "OriCache.SpeedUp",
+    label: "Speed up this workflow",
+    function() {
+      tell(...speedUp());
+      showSidebar();
+    },
+  },
+  {
+    id: "OriCache.Check",
+    label: "Check the cache against an uncached run",
+    function() {
+      showSidebar();
+      check();
+    },
+  },
+  { id: "OriCache.Remove", label: "Remove OriCache from this workflow", function: () => tell(...remove()) },
+];

@@ -1,0 +1,48 @@
+/** Folds a node's advanced widgets away. The Vue renderer does so by itself, and the classic one does not. */
+import { app } from "../../scripts/app.js";
+import { assign, button, element, note, write } from "./element.js";
+import { asOneUndoStep, isWired } from "./graph.js";
+
+const alwaysShown = () => app.extensionManager.setting.get("Comfy.Node.AlwaysShowAdvancedWidgets");
+
+export const isUnfolded = (node) => Boolean(node.showAdvanced || alwaysShown());
+
+/** Call it on a new node, while the widgets hold their defaults. */
+export function foldingBar(node) {
+  const advanced = node.widgets.filter((widget) => widget.options.advanced);
+  const defaults = advanced.map((widget) => widget.value);
+  const layoutWidgets = node.getLayoutWidgets;
+  node.getLayoutWidgets = function () {
+    return layoutWidgets.call(this).filter((widget) => !widget.advanced || this.showAdvanced); // or gaps are left
+  };
+
+  function fold() {
+    for (const widget of advanced) {
+      const folds = LiteGraph.vueNodesMode || !(alwaysShown() || isWired(node, widget.name));
+      if (Boolean(widget.advanced) === folds) continue;
+      widget.advanced = folds;
+      if (node.graph) node.expandToFitContent();
+    }
+  }
+
+  function toggle() {
+    const spare = node.size[1] - node.computeSize()[1];
+    node.showAdvanced = !node.showAdvanced;
+    node.setSize([node.size[0], node.computeSize()[1] + Math.max(spare, 0)]);
+  }
+
+  fold();
+  const [more, changes] = [button("", () => asOneUndoStep(toggle)), note("oricache-folded")];
+  return {
+    root: element("div", "oricache-buttons", more, changes),
+    height: 28,
+    draw() {
+      fold();
+      const changed = advanced.filter((widget, index) => widget.value !== defaults[index]).map(({ name }) => name);
+      const hidden = Boolean(LiteGraph.vueNodesMode || alwaysShown());
+      assign(more, { textContent: node.showAdvanced ? "Fewer settings" : "More settings", hidden });
+      write(changes, changed.length && !isUnfolded(node) ? `Also set: ${changed.join(", ")}` : "");
+      assign(this.root, { hidden: hidden && changes.hidden });
+    },
+  };
+}

@@ -1,0 +1,49 @@
+/** The dialog that shows what Check found. */
+import { button, element, note, write } from "./element.js";
+import { nameOf } from "./graph.js";
+import { presetBar, USUAL_PRESETS } from "./presets.js";
+import { wipe } from "./wipe.js";
+
+const OFFER = "The uncached run measured this model, and found that other steps would be better computed.";
+const NOTHING = "The workflow saves or previews no picture, video or sound after a cached sampler.";
+
+/** `result` is the server's answer. `useProfiles` is null if there is none to offer. */
+export function showResult({ times, notes, pairs }, caches, tryPreset, useProfiles) {
+  const dialog = element("dialog", "oricache oricache-dialog");
+  const closing = (action) => (argument) => {
+    dialog.close();
+    action?.(argument);
+  };
+  const [closeness, stage] = [element("div", "oricache-closeness"), element("div", "oricache-stage")];
+  const presets = presetBar(USUAL_PRESETS, () => caches, closing(tryPreset));
+  presets.draw();
+
+  const chooser = Object.assign(element("select", "oricache-button"), {
+    hidden: pairs.length < 2,
+    ariaLabel: "Result",
+  });
+  chooser.append(...pairs.map((pair) => element("option", "", `${nameOf(pair.node)}${pair.name && `, ${pair.name}`}`)));
+  function choose() {
+    const pair = pairs[chooser.selectedIndex];
+    write(closeness, pair?.closeness ?? NOTHING);
+    stage.replaceChildren(...(pair ? wipe(pair) : []));
+  }
+  chooser.addEventListener("change", choose);
+  choose();
+
+  const remarks = note("oricache-remarks");
+  write(remarks, notes.join(" "));
+  const offer = useProfiles ? [button("Use the measured profile", closing(useProfiles)), note("oricache-offer")] : [];
+  if (useProfiles) write(offer[1], OFFER);
+  dialog.append(
+    element("div", "oricache-buttons", element("div", "oricache-times", times), button("Close", closing())),
+    closeness,
+    remarks,
+    element("div", "oricache-buttons", "Try another preset:", presets.root, chooser, ...offer),
+    stage,
+  );
+  dialog.addEventListener("close", () => dialog.remove());
+  dialog.addEventListener("keydown", (event) => event.stopPropagation()); // or the editor's shortcuts act behind it
+  document.body.append(dialog);
+  dialog.showModal();
+}

@@ -1,9 +1,8 @@
 import js from "@eslint/js";
 
-const browser =
-  "CSS document LiteGraph requestAnimationFrame setInterval setTimeout structuredClone URL URLSearchParams window".split(
-    " ",
-  );
+const browser = "CSS document LiteGraph requestAnimationFrame setInterval setTimeout URL URLSearchParams window".split(
+  " ",
+);
 
 export default [
   js.configs.recommended,

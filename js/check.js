@@ -3,7 +3,7 @@ import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 import { assign, button, element, note, tell, write } from "./element.js";
 import { asOneUndoStep, nameOf, nodeAt, setWidgets, widgetOf } from "./graph.js";
-import { applyPreset, CACHES, isCache, labelOf, presetOf, takesPreset, wiredAmong } from "./presets.js";
+import { allCaches, applyPreset, CACHES, isCache, labelOf, presetOf, takesPreset, wiredAmong } from "./presets.js";
 import { post, promptWith, refresh, server, watchServer } from "./prompts.js";
 import { showResult } from "./result.js";
 import { activeTab } from "./tabs.js";
@@ -26,17 +26,29 @@ function withSettings({ output, workflow }, caches, settingsOf) {
   return copy;
 }
 
-/** A prompt as text, less the caches' own settings: all that its uncached result depends on. */
-function uncachedKey(prompt, fingerprints) {
-  const nodes = Object.entries(prompt).map(([id, { type, inputs }]) => {
-    const settings = CACHES[type] ? { ...CACHES[type].presets.balanced, calibrate: true, profile: "" } : {};
-    return [id, type, Object.entries(inputs).filter(([name]) => !(name in settings)), fingerprints?.[id]];
-  });
-  return JSON.stringify(nodes);
+/** Whether the uncached result depends on this input. A cache's setting does not, nor does a widget for display. */
+function matters(node, name) {
+  if (isCache(node)) return !(name in CACHES[node.type].presets.balanced || ["calibrate", "profile"].includes(name));
+  return !node.constructor.nodeData?.output_node || node.inputs.some((input) => input.name === name);
 }
 
-const ranAlike = (...prompts) =>
-  new Set(prompts.map((one) => uncachedKey(one.graph, one.outcome.fingerprints))).size === 1;
+/** Gives a function that writes down all that the uncached result of one of this workflow's prompts depends on. */
+function uncachedKeys({ active, prompt }) {
+  const queued = active.filter(({ id }) => id in prompt).sort((a, b) => a.id.localeCompare(b.id));
+  const names = queued.map(({ id, node }) => {
+    const { inputs } = prompt[id];
+    return Object.keys(inputs).filter((name) => inputs[name] !== "" && matters(node, name));
+  });
+  return (graph, fingerprints = {}) =>
+    JSON.stringify(
+      queued.map(({ id }, i) => [
+        id,
+        graph[id]?.type,
+        fingerprints[id],
+        names[i].map((name) => [name, graph[id]?.inputs[name]]),
+      ]),
+    );
+}
 
 /** The checks of one tab. The graph is not touched until one has succeeded. */
 class Check {
@@ -57,7 +69,7 @@ class Check {
       this.result = await this.#compare(new Workflow(this.tab), preset);
       if (activeTab() === this.tab) this.show();
     } catch (error) {
-      tell("No check was made.", [error.message]);
+      tell("No check was made", [error.message]);
     } finally {
       this.phase = "";
     }
@@ -68,8 +80,7 @@ class Check {
   }
 
   show() {
-    const { caches } = new Workflow(this.tab);
-    if (this.result.preset) applyPreset(caches, this.result.preset);
+    if (this.result.preset) applyPreset(allCaches(), this.result.preset);
     this.result.preset = null;
     const profiles = Object.entries(this.result.profiles).filter(([id, text]) => {
       const node = nodeAt(id);
@@ -84,7 +95,7 @@ class Check {
       asOneUndoStep(() => profiles.forEach(([id, profile]) => setWidgets(nodeAt(id), { profile })));
       this.start();
     };
-    showResult(this.result, caches, (preset) => this.start(preset), profiles.length ? useProfiles : null);
+    showResult(this.result, (preset) => this.start(preset), profiles.length ? useProfiles : null);
   }
 
   async #compare(workflow, preset) {
@@ -95,29 +106,30 @@ class Check {
       if (wired) throw Error(`${labelOf(node, wired)} comes from a wire in ${nameOf(id)}. Disconnect it to use Check.`);
     }
     watchServer();
-    const [key, data] = [uncachedKey(workflow.prompt), await app.graphToPrompt()];
+    const keyOf = uncachedKeys(workflow);
+    const ranAlike = (a, b) => keyOf(a.graph, a.outcome.fingerprints) === keyOf(b.graph, b.outcome.fingerprints);
+    const [key, data] = [keyOf(workflow.prompt), await app.graphToPrompt()];
     const reusable = this.#uncached?.key === key && promptWith(this.#uncached.id);
     if (reusable) {
       // A text with {a|b} wildcards comes out differently each time.
       data.output = { ...this.#uncached.output, ...Object.fromEntries(caches.map(({ id }) => [id, data.output[id]])) };
     }
-    const cachedData = withSettings(data, caches, (node) =>
-      preset && takesPreset(node, preset) ? presetOf(node, preset) : {},
-    );
+    const presetFor = (node) => (preset && takesPreset(node, preset) ? presetOf(node, preset) : {});
+    const cachedData = withSettings(data, caches, presetFor);
     const uncachedData = withSettings(data, caches, (node) => CACHES[node.type].uncached);
+    for (const { id, node } of caches) Object.assign(workflow.prompt[id].inputs, presetFor(node));
     const runUncached = async () => {
-      const prompt = await this.#run(uncachedData, "Running uncached", (id) => this.uncachedIds.add(id));
+      const prompt = await this.#run(uncachedData, null);
       this.#uncached = { key, id: prompt.id, output: data.output };
       return prompt;
     };
 
     let uncached = reusable || (await runUncached());
-    const cached = await this.#run(cachedData, "Running with the cache");
+    const cached = await this.#run(cachedData, workflow.prompt);
     if (reusable && !ranAlike(uncached, cached)) uncached = await runUncached(); // an input file was replaced
     if (!ranAlike(uncached, cached)) {
       throw Error("Another node pack changed the prompt between the two runs. Set its seed nodes to a fixed seed.");
     }
-    if (!preset) this.tab.prompts.set(cached.id, workflow.prompt);
 
     this.phase = "Measuring";
     const answer = await api.fetchApi(`/oricache/check?uncached=${uncached.id}&cached=${cached.id}`);
@@ -129,15 +141,15 @@ class Check {
     return { ...(await answer.json()), preset, profiles: Object.fromEntries(measured) };
   }
 
-  /** The prompt, once it has ended well. */
-  async #run(data, phase, onQueued) {
+  /** The prompt, once it has ended well. `asSet` is the `readPrompt()` that it stands for, or null if it is uncached. */
+  async #run(data, asSet) {
     if (this.#cancelled) throw Error(CANCELLED);
-    this.phase = phase;
+    this.phase = asSet ? "Running with the cache" : "Running uncached";
     const { prompt_id: id } = await api.queuePrompt(0, data).catch((error) => {
       throw Error(error.response ? `ComfyUI refused the workflow. ${error}` : "ComfyUI cannot be reached.");
     });
-    this.tab.prompts.set(id, null); // it is not the graph as it stands
-    onQueued?.(id);
+    this.tab.prompts.set(id, asSet);
+    if (!asSet) this.uncachedIds.add(id);
     for (await refresh(); server.waiting.includes(id) || promptWith(id)?.running; await refresh()) {
       if (server.lost) throw Error("ComfyUI cannot be reached.");
       if (this.#cancelled) await Promise.all([post("/queue", { delete: [id] }), post("/interrupt", { prompt_id: id })]);

@@ -16,13 +16,15 @@ export function foldingBar(node) {
     return layoutWidgets.call(this).filter((widget) => !widget.advanced || this.showAdvanced); // or gaps are left
   };
 
+  let folded;
   function fold() {
-    for (const widget of advanced) {
-      const folds = LiteGraph.vueNodesMode || !(alwaysShown() || isWired(node, widget.name));
-      if (Boolean(widget.advanced) === folds) continue;
-      widget.advanced = folds;
-      if (node.graph) node.expandToFitContent();
-    }
+    const folds = advanced.map(
+      ({ name }) => Boolean(LiteGraph.vueNodesMode) || !(alwaysShown() || isWired(node, name)),
+    );
+    if (String(folds) === folded) return;
+    folded = String(folds);
+    for (const [index, widget] of advanced.entries()) widget.advanced = folds[index];
+    if (node.graph) node.expandToFitContent();
   }
 
   function toggle() {

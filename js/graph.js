@@ -78,9 +78,19 @@ export function sourceOf(place, slot, type = place.node.inputs[slot]?.type, left
 const movesByItself = (widget) =>
   widget?.linkedWidgets?.some(({ value }) => /^(randomize|increment|decrement)/.test(value));
 
+/** A copy, as some packs change their widgets' objects in place. An array is wrapped, or it would pass for a link. */
+function snapshot(value) {
+  if (typeof value !== "object") return value;
+  try {
+    return JSON.parse(JSON.stringify(Array.isArray(value) ? { __value__: value } : value));
+  } catch {
+    return undefined; // it refers to itself
+  }
+}
+
 function read(place) {
   const [inputs, moving] = [{}, []];
-  const take = (name, { value }) => (inputs[name] = Array.isArray(value) ? { __value__: [...value] } : value);
+  const take = (name, { value }) => (inputs[name] = snapshot(value));
   for (const widget of place.node.widgets ?? []) {
     if (widget.name && widget.options?.serialize !== false) take(widget.name, widget);
   }

@@ -35,7 +35,7 @@ function paperPresets(node) {
 function uncachedWarning(workflow) {
   const names = workflow.uncachedSamplers().map(({ id }) => nameOf(id));
   if (!names.length) return "";
-  return `${names.join(", ")} ${names.length > 1 ? "run" : "runs"} uncached. “Speed up this workflow”, in the canvas menu, mends that.`;
+  return `${names.join(", ")} ${names.length > 1 ? "run" : "runs"} uncached. Try “Speed up this workflow”, in the canvas menu.`;
 }
 
 function ownRuns(node, height) {

@@ -1,17 +1,22 @@
 /** Finds room for a new node. */
 
 const [GRID, MARGIN, TITLE] = [20, 25, 30];
-const VUE_EXTRA = 90; // the Vue renderer draws a node taller than the classic one measures it
 
 function boxOf(node) {
   const [[x, y], [width, height]] = [node.pos, node.size];
   return [x, y - TITLE, x + width, y + (node.collapsed ? 0 : height)];
 }
 
-function obstacles(graph, newcomer) {
-  const nodes = [...graph.nodes, graph.inputNode, graph.outputNode].filter((node) => node && node !== newcomer);
-  const groupTitles = graph.groups.map(({ pos: [x, y], size }) => [x, y, x + size[0], y + TITLE - MARGIN]);
-  return [...nodes.map(boxOf), ...groupTitles];
+/** Of a group that holds the neighbour, only the title is in the way. Another would move or mute the newcomer. */
+function groupBox({ pos: [x, y], size: [width, height] }, { pos }) {
+  const holds = x <= pos[0] && pos[0] < x + width && y <= pos[1] && pos[1] < y + height;
+  return [x, y, x + width, y + (holds ? TITLE - MARGIN : height)];
+}
+
+function obstacles(newcomer, neighbour) {
+  const { nodes, inputNode, outputNode, groups } = newcomer.graph;
+  const others = [...nodes, inputNode, outputNode].filter((node) => node && node !== newcomer);
+  return [...others.map(boxOf), ...groups.map((group) => groupBox(group, neighbour))];
 }
 
 /** The points of a grid at `ring` steps from its centre. */
@@ -28,9 +33,9 @@ function* around(ring) {
 
 /** Moves `node` to the free spot nearest the left of `neighbour`. */
 export function placeBefore(node, neighbour) {
-  const [width, height] = [node.size[0], node.size[1] + (LiteGraph.vueNodesMode ? VUE_EXTRA : 0)];
+  const [width, height] = node.size;
   const [left, top] = [neighbour.pos[0] - width - 2 * MARGIN, neighbour.pos[1]];
-  const taken = obstacles(node.graph, node);
+  const taken = obstacles(node, neighbour);
   const isFree = (x, y) =>
     !taken.some(
       ([x0, y0, x1, y1]) =>

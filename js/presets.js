@@ -1,6 +1,6 @@
 /** The nodes that hold a cache, their presets, and the buttons that set them. */
 import { assign, button, element } from "./element.js";
-import { asOneUndoStep, isWired, setWidgets, widgetOf } from "./graph.js";
+import { asOneUndoStep, isWired, places, setWidgets, widgetOf } from "./graph.js";
 
 const SHARED = { cache_order: 1, alpha: 0.5, max_consecutive_skips: 0 };
 const ORICACHE = { ...SHARED, score: "combined", start_percent: 0, end_percent: 1 };
@@ -44,7 +44,9 @@ export const CACHES = {
   ARCacheFramePackOneFrame: FRAMEPACK,
 };
 
-export const isCache = (node, feature = "presets") => Boolean(CACHES[node.type]?.[feature]);
+export const isCache = (node) => Object.hasOwn(CACHES, node.type);
+
+export const allCaches = () => [...new Set(places().map(({ node }) => node))].filter(isCache);
 
 export const labelOf = (node, name) => (widgetOf(node, name).label ?? name).replace(/ \(.*/, "");
 

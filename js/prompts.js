@@ -72,7 +72,7 @@ export const refresh = inTurns(async () => {
   server.waiting = answer.waiting;
   server.prompts = answer.prompts.map((listed) => {
     const known = promptWith(listed.id);
-    if (known?.running) known.update();
+    if (known?.running && !listed.running) known.update();
     return known ? Object.assign(known, { running: listed.running }) : new Prompt(listed);
   });
 });
@@ -93,6 +93,9 @@ export function watchServer() {
 
 export const post = (path, body) =>
   api.fetchApi(path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+
+/** Of a file as ComfyUI's history lists it. */
+export const fileUrl = (file) => api.apiURL(`/view?${new URLSearchParams(file)}`);
 
 export const previewUrl = (run, number) => api.apiURL(`/oricache/runs/${run.id}/preview/${number}`);
 

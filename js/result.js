@@ -1,21 +1,21 @@
 /** The dialog that shows what Check found. */
 import { button, element, note, write } from "./element.js";
 import { nameOf } from "./graph.js";
-import { presetBar, USUAL_PRESETS } from "./presets.js";
+import { allCaches, presetBar, USUAL_PRESETS } from "./presets.js";
 import { wipe } from "./wipe.js";
 
 const OFFER = "The uncached run measured this model, and found that other steps would be better computed.";
 const NOTHING = "The workflow saves or previews no picture, video or sound after a cached sampler.";
 
 /** `result` is the server's answer. `useProfiles` is null if there is none to offer. */
-export function showResult({ times, notes, pairs }, caches, tryPreset, useProfiles) {
+export function showResult({ times, notes, pairs }, tryPreset, useProfiles) {
   const dialog = element("dialog", "oricache oricache-dialog");
   const closing = (action) => (argument) => {
     dialog.close();
     action?.(argument);
   };
   const [closeness, stage] = [element("div", "oricache-closeness"), element("div", "oricache-stage")];
-  const presets = presetBar(USUAL_PRESETS, () => caches, closing(tryPreset));
+  const presets = presetBar(USUAL_PRESETS, allCaches, closing(tryPreset));
   presets.draw();
 
   const chooser = Object.assign(element("select", "oricache-button"), {
@@ -44,6 +44,7 @@ export function showResult({ times, notes, pairs }, caches, tryPreset, useProfil
   );
   dialog.addEventListener("close", () => dialog.remove());
   dialog.addEventListener("keydown", (event) => event.stopPropagation()); // or the editor's shortcuts act behind it
+  document.querySelector(".oricache-dialog")?.remove();
   document.body.append(dialog);
   dialog.showModal();
 }

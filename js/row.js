@@ -37,7 +37,7 @@ export class Row {
   }
 
   draw(steps, length) {
-    const state = [length, ...steps.slice(-2)]; // only the last two steps are ever replaced alone
+    const state = [length, ...steps.slice(-2)]; // an update always replaces the last step
     if (state.length === this.#drawn.length && state.every((part, i) => part === this.#drawn[i])) return;
     [this.#drawn, this.#steps, this.#length] = [state, steps, length];
 

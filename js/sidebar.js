@@ -4,7 +4,7 @@ import { checkBar } from "./check.js";
 import { commands, SIDEBAR } from "./commands.js";
 import { button, element, note, setChildren, write } from "./element.js";
 import { nameOf } from "./graph.js";
-import { isCache, presetBar, takesPreset, USUAL_PRESETS } from "./presets.js";
+import { allCaches, isCache, presetBar, takesPreset, USUAL_PRESETS } from "./presets.js";
 import { server } from "./prompts.js";
 import { isCovered, usesModel } from "./samplers.js";
 import { Timeline } from "./timeline.js";
@@ -28,10 +28,9 @@ function lastRun(workflow) {
 }
 
 function makePanel() {
-  let caches = [];
   const run = (id) => commands.find((command) => command.id === id).function;
   const actions = [button("Speed up this workflow", run("OriCache.SpeedUp")), button("Remove", run("OriCache.Remove"))];
-  const [presets, check] = [presetBar(["off", ...USUAL_PRESETS], () => caches), checkBar()];
+  const [presets, check] = [presetBar(["off", ...USUAL_PRESETS], allCaches), checkBar()];
   const [wired, total] = [note("oricache-wired"), element("div", "oricache-total")];
   const [others, timeline] = [element("div", "oricache-others"), new Timeline(160)];
   const rows = new Map(); // by sampler
@@ -59,7 +58,6 @@ function makePanel() {
   }
 
   function draw(workflow) {
-    caches = workflow.caches;
     presets.draw();
     check.draw(workflow);
     const fixed = workflow.places.filter(({ node }) => isCache(node) && !takesPreset(node, "balanced"));
@@ -70,7 +68,7 @@ function makePanel() {
     drawOthers(workflow, last.runs);
     const lead = last.runs.length
       ? ""
-      : `${caches.length ? "Run" : "Speed up and run"} the graph to see the time saved.`;
+      : `${allCaches().length ? "Run" : "Speed up and run"} the graph to see the time saved.`;
     timeline.draw({ runs: last.runs, lead, named: true });
   }
 
@@ -86,7 +84,7 @@ export function addSidebar() {
     icon: "pi pi-bolt",
     title: "OriCache",
     label: "OriCache",
-    tooltip: "Speed up this workflow",
+    tooltip: "OriCache",
     render(container) {
       panel ??= makePanel();
       container.style.height = "100%";

@@ -5,6 +5,7 @@ import { isCache } from "./presets.js";
 import { gives, isCovered, isGuider, isOurs, isSampler, modelSlots, PATCH, patchesAbove, takes } from "./samplers.js";
 import { branch, linkInto, originOf, targetOf, wire } from "./wiring.js";
 
+const VUE_EXTRA = 50; // the Vue renderer needs more height, and growing later would be a second undo step
 const STOCK_CACHE = /^(EasyCache|LazyCache)$/;
 const OTHER_CACHE = /(tea|mag|fb|first.?block|deep|sea|step|db|easy|lazy).?cache|cache.?dit|spectrum|taylor.?seer/i;
 
@@ -14,9 +15,11 @@ const isInstalled = (node) => node.type in LiteGraph.registered_node_types;
 /** After a switch, the new node overrides one before it, so it takes that one's settings. */
 function insertPatch(node, slot, earlier) {
   const patch = node.graph.add(LiteGraph.createNode(PATCH));
+  patch.setSize([patch.size[0], patch.size[1] + VUE_EXTRA]);
   placeBefore(patch, node);
   branch(node.graph, linkInto(node, slot), [patch, 0]);
   wire(node.graph, [patch, 0], [node, slot]);
+  node.graph.updateExecutionOrder(); // now, or it would be a second undo step
   if (!earlier) return;
   const settings = earlier.widgets.filter((widget) => widget.serialize !== false);
   setWidgets(patch, Object.fromEntries(settings.map(({ name, value }) => [name, value])));
@@ -65,10 +68,10 @@ export function speedUp() {
   );
   const left = targets.filter(obstacle).map((place) => `${nameOf(place.id)} was not sped up: ${obstacle(place)}.`);
   const warnings = [...left, ...rivals(all)];
-  if (patched.length) return [`Sped up ${counted(patched.length, "sampler")} with OriCache Patch Model.`, warnings];
-  if (left.length) return ["Nothing was changed.", warnings];
-  if (targets.length || all.some(({ node }) => isCache(node))) return ["This workflow is already sped up.", warnings];
-  return ["Nothing was changed.", ["This workflow has no sampler that runs a model on this computer."]];
+  if (patched.length) return [`Sped up ${counted(patched.length, "sampler")} with OriCache Patch Model`, warnings];
+  if (left.length) return ["Nothing was changed", warnings];
+  if (targets.length || all.some(({ node }) => isCache(node))) return ["This workflow is already sped up", warnings];
+  return ["Nothing was changed", ["This workflow has no sampler that runs a model on this computer."]];
 }
 
 /** Joins the node's source to all that the node fed. */
@@ -95,5 +98,5 @@ export function remove() {
   const left = ours();
   const removed = nodes.length - new Set(left.map(({ node }) => node)).size;
   const warnings = left.length ? [`These still need the pack: ${left.map(({ id }) => nameOf(id)).join(", ")}.`] : [];
-  return [removed ? `Removed ${counted(removed, "OriCache node")}.` : "There was nothing to remove.", warnings];
+  return [removed ? `Removed ${counted(removed, "OriCache node")}` : "There was nothing to remove", warnings];
 }

@@ -2,6 +2,7 @@
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 import { readPrompt } from "./graph.js";
+import { allCaches } from "./presets.js";
 
 const KEPT_PROMPTS = 256; // a batch is queued all at once
 
@@ -31,6 +32,7 @@ export function activeTab() {
 export function rememberQueuedPrompts() {
   const queuePrompt = api.queuePrompt;
   api.queuePrompt = async function (...args) {
+    if (!allCaches().length) return queuePrompt.apply(this, args);
     const [tab, queued] = [activeTab(), readPrompt()];
     const answer = await queuePrompt.apply(this, args);
     tab?.prompts.set(answer.prompt_id, queued);

@@ -1,6 +1,6 @@
 /** Two results under a wipe: the uncached one on the left, and the cached one on the right. */
 import { button, element } from "./element.js";
-import { fileUrl } from "./sheet.js";
+import { fileUrl } from "./prompts.js";
 
 const SIDES = ["uncached", "cached"];
 const MOST_DRIFT = 0.02; // seconds; under a frame

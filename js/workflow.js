@@ -1,12 +1,13 @@
 /** The open workflow at this moment, and the runs that belong to it. */
 import { isActive, nodeAt, places, readPrompt } from "./graph.js";
-import { isCache } from "./presets.js";
+import { CACHES, isCache } from "./presets.js";
 import { server } from "./prompts.js";
 import { isCovered, isSampler, patchesAbove, usesModel } from "./samplers.js";
 
 const isLink = (value) => Array.isArray(value) && value.length === 2 && typeof value[0] === "string";
 const isSeed = (name) => /seed/i.test(name);
-const equal = (a, b) => a === b || JSON.stringify(a?.__value__ ?? a) === JSON.stringify(b?.__value__ ?? b);
+const asText = (value) => JSON.stringify(value?.__value__ ?? value ?? ""); // a preview comes and goes as an empty input
+const equal = (a, b) => a === b || asText(a) === asText(b);
 
 /** Whether two prompts agree on a node and all above it. A seed that moves by itself in `now` may differ. */
 export function repeats(now, then, id) {
@@ -33,8 +34,7 @@ export class Workflow {
     this.places = places();
     this.active = this.places.filter(isActive);
     this.prompt = readPrompt(this.places);
-    this.samplers = this.active.filter(({ node }) => isSampler(node) || isCache(node, "samples"));
-    this.caches = [...new Set(this.places.map(({ node }) => node).filter((node) => isCache(node)))];
+    this.samplers = this.active.filter(({ node }) => isSampler(node) || CACHES[node.type]?.samples);
   }
 
   /** The prompt to show for a node, and whether queueing now would repeat it. */

@@ -7,7 +7,9 @@ from typing import Any
 
 from ..caching.record import Record
 from .report import details, folded, overview, total_text
-from .store import KEPT_PROMPTS, REPORT_NODE, Filed, Prompt, QueueItem, server
+from .store import COMPARE_NODE, KEPT_PROMPTS, REPORT_NODE, Filed, Prompt, QueueItem, server
+
+SHEETS = (COMPARE_NODE, "OriCacheCompareResults")  # the nodes that draw one
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Started:
             "total": total_text(records) if records else "",
             "ran": sorted(ran),
             "reports": {node: _report(prompt, node) for node in reports},
+            "sheets": {node: self.outputs[node] for node in self.outputs if prompt.node(node)["class_type"] in SHEETS},
             "fingerprints": {key: json.dumps(prompt.node(key).get("is_changed"), default=repr) for key in self.item[2]},
             "error": f"{error['node_type']} failed: {error['exception_message'].strip()}" if error else None,
             "cancelled": bool(self.message("execution_interrupted")),

@@ -29,6 +29,7 @@ EVENT = "oricache.run"
 PATCH_NODE = "OriCachePatchModel"  # the host tells two equal ones apart by their ids
 COMPARE_NODE, REPORT_NODE = "OriCacheCompare", "OriCacheReport"
 KEPT_SAMPLERS, KEPT_PROMPTS, KEPT_PREVIEWS = 256, 32, 8
+MANY_STEPS, SHORTEST_GAP = 200, 0.1  # past this many steps, the editor hears of a run at most every so many seconds
 
 Server = Any
 QueueItem = Any
@@ -201,11 +202,15 @@ def reporting(record: Record, patch_node: str | None = None) -> Iterator[Callabl
     """Surrounds a run. Yields a function to call after each step."""
     run, stopwatch = _file(record, patch_node), Stopwatch(record)
 
+    sent_steps, sent_at = 0, 0.0
+
     def on_step() -> None:
+        nonlocal sent_steps, sent_at
         stopwatch.lap()
-        if run:
-            first = max(len(record.steps) - 2, 0)  # a step's miss is known one step later
+        if run and (sent_steps < MANY_STEPS or record.seconds - sent_at >= SHORTEST_GAP):
+            first = max(sent_steps - 1, 0)  # a step's miss is known one step later
             _broadcast(run, {"id": record.id, "first_step": first} | record.progress(first))
+            sent_steps, sent_at = len(record.steps), record.seconds
 
     _broadcast(run)
     finished = False

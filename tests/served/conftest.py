@@ -64,7 +64,8 @@ def ui(editor, renderer):
     yield Panels(editor)
     editor.js(
         """document.querySelector('.oricache-dialog')?.close();
-        app.extensionManager.toast.removeAll();
+        const { toast } = app.extensionManager;
+        (toast.dismissAll ?? toast.removeAll)();
         app.extensionManager.sidebarTab.activeSidebarTabId = null"""
     )
 

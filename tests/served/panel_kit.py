@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import re
 
 from playwright.sync_api import expect
 from served_kit import ids_of, inputs_of, reported_runs
@@ -23,7 +24,7 @@ class Panels:
         self.editor, self.page = editor, editor.page
         self.presets = self.own(".oricache-presets button:visible")
         self.lit = self.own(".oricache-button[aria-pressed=true]:visible")
-        self.toast = self.page.locator(".p-toast-message, [data-testid=toast]").last
+        self.toast = self.page.locator(".p-toast, [data-testid=toast-viewport]").filter(has_text=re.compile(r"\w"))
 
     def _within(self, panel, selector):
         return self.page.locator(f"{panel}:visible {selector}:not([hidden])")

@@ -85,6 +85,8 @@ class ScriptedSampler:
                     record.steps.append(records.Step(1 - index / steps, reason, (index - 1) % 3 + 1, 3, section))
                     if steps * sections < 100 or len(record.steps) % 200 == 0:
                         on_step()
+                    if len(record.steps) == 2400:
+                        store.announce(record)  # so long a run's steps are sent only now and then
                     _wait_at(f"step {len(record.steps)}")
                     comfy.model_management.throw_exception_if_processing_interrupted()
             if patch.settings.calibrate:

@@ -77,12 +77,11 @@ def test_presets_and_timeline(editor, ui, renderer, name, kind, knob, fast):
 def test_a_warning_is_legible_in_both_themes(editor, ui):
     ui.load()
     editor.js("find(it).disconnectOutput(0)", PATCH)
+    box = ui.own(".oricache-box")
     for theme in ("light", "dark"):
+        before = box.evaluate("box => getComputedStyle(box).backgroundColor")
         editor.setting("Comfy.ColorPalette", theme)
-        editor.page.wait_for_function(
-            "dark => document.documentElement.matches('.dark-theme, :has(body.dark-theme)') === dark",
-            arg=theme == "dark",
-        )
+        expect(box).not_to_have_css("background-color", before)
         assert ui.own(".oricache-wiring").evaluate(CONTRAST) >= 4.5
 
 
@@ -217,7 +216,7 @@ def test_a_long_report_scrolls_and_outlasts_a_run_of_another(editor, ui):
 
     editor.set_widgets(SCRIPTED, steps=9)
     ui.queue(lambda: editor.js("await app.queuePrompt(0, 1, ['4'])"))
-    expect(ui.report(".oricache-run:not(.outdated)")).to_contain_text("of 9 steps")
+    expect(ui.report(".oricache-run:not(.outdated)")).to_contain_text(["of 9 steps"])
     expect(ui.report(".oricache-run.outdated")).to_contain_text("of 600 steps")
 
 
@@ -428,10 +427,11 @@ def test_compare_shows_its_sheet_and_samples_once(editor, ui, server, renderer):
     editor.js(
         """const [compare, sampler] = [app.rootGraph.add(LiteGraph.createNode(it)), find('KSampler')];
         compare.pos = [2200, 0];
-        for (const name of ['model', 'positive', 'negative', 'latent_image']) {
+        for (const name of ['positive', 'negative', 'latent_image']) {
             wire(sampler.getInputNode(sampler.findInputSlot(name)), compare, name);
         }
-        find('MiniatureVAE').connect(0, compare, compare.findInputSlot('vae'));
+        wire(find('ModelSamplingAuraFlow'), compare, 'model');
+        wire(find('MiniatureVAE'), compare, 'vae');
         for (const node of app.rootGraph.nodes.filter((one) => /SaveImage|Report/.test(one.type))) node.mode = 2""",
         "OriCacheCompare",
     )
@@ -450,3 +450,35 @@ def test_compare_shows_its_sheet_and_samples_once(editor, ui, server, renderer):
     (second,) = editor.run().values()
     assert "is 1.5" in first["text"][0] and "No τ tried" in second["text"][0]
     assert (server.base / "server.log").read_text().count("OriCache on") == runs
+
+    editor.js(
+        """const [compare, patch] = it.map((type) => find(type));
+        compare.connect(1, patch, patch.findInputSlot('tau'));
+        set(compare, 'min_psnr', 1);
+        set(patch, 'method', 'paper');
+        set(find('KSampler'), 'steps', 4);
+        find('OriCacheReport').mode = 0""",
+        ["OriCacheCompare", PATCH],
+    )
+    editor.look_at(PATCH)
+    editor.run()
+    expect(ui.own(".oricache-notes")).to_contain_text("Compare, which tried it with another method")
+
+
+def test_compare_results_pools_the_error_of_a_batch(editor, ui):
+    editor.replace(EMPTY)
+    editor.js(
+        """const compare = add('OriCacheCompareResults', [0, 0]);
+        for (const [name, second] of [['reference', 0], ['result', 0x333333]]) {
+            const batch = add('ImageBatch');
+            for (const [index, colour] of [0, second].entries()) {
+                const picture = add('EmptyImage');
+                Object.entries({ width: 16, height: 16, color: colour }).forEach((pair) => set(picture, ...pair));
+                wire(picture, batch, `image${index + 1}`);
+            }
+            wire(batch, compare, name);
+        }"""
+    )
+    editor.look_at("OriCacheCompareResults")
+    editor.run()
+    expect(ui.report(".oricache-verdict")).to_contain_text("PSNR 17.0 dB")  # half of them are off by 0.2

@@ -29,15 +29,19 @@ _SPARE_DISK = 2e9  # bytes
 class Case:
     title: str
     kind: str
-    name: str  # in models/diffusion_models; one without a suffix is a folder of shards, which is only loaded
+    name: str  # in models/diffusion_models; one without a suffix is a folder of shards
     layout: Callable[[], Layout]
+    sampled: bool = True
 
 
 CASES = [
     Case("FLUX.1-dev, bf16", "flux", "flux1-dev.safetensors", flux_layout),
-    Case("FramePack, fp8", "framepack", "fp8.safetensors", partial(framepack_layout, torch.float8_e4m3fn)),
     Case("FramePack, bf16", "framepack", "bf16.safetensors", framepack_layout),
-    Case("FramePack, bf16 shards", "framepack", "shards", framepack_layout),
+    Case("FramePack, bf16 shards", "framepack", "shards", framepack_layout, sampled=False),
+    # A CPU takes a minute a step merely to widen fp8 weights.
+    Case(
+        "FramePack, fp8", "framepack", "fp8.safetensors", partial(framepack_layout, torch.float8_e4m3fn), not args.cpu
+    ),
 ]
 
 
@@ -57,7 +61,7 @@ def _measure(case: Case, out: Path) -> dict[str, Any]:
         (write if path.suffix else write_shards)(path, layout)
         subprocess.run(
             [sys.executable, "-c", _CHILD, "--base-directory", folder, *["--cpu"] * args.cpu],
-            input=json.dumps([case.kind, case.name, bool(path.suffix), str(result)]).encode(),
+            input=json.dumps([case.kind, case.name, case.sampled, str(result)]).encode(),
             cwd=folder,
             env=os.environ | {"PYTHONPATH": os.pathsep.join([str(host_dir()), str(ROOT / "tools")])},
             check=True,
@@ -81,13 +85,14 @@ def _sampling_row(title: str, result: dict[str, Any]) -> list[str]:
         f"{plain['seconds'] - cached['seconds']:.1f} s",
         f"{cached['estimate']:.1f} s",
         f"{1000 * overhead:.0f} ms",
+        f"{plain['cpu_seconds']:.1f} s / {cached['cpu_seconds']:.1f} s",
         *(" / ".join(filter(None, (_gigabytes(plain[peak]), _gigabytes(cached[peak])))) for peak in ("ram", "vram")),
     ]
 
 
 def real_size(remember: Callable[[str, Callable[[], Any]], Any], out: Path) -> str:
     """Two Markdown tables. The files are written under `out`, and removed."""
-    comfy.model_management.unload_all_models()
+    comfy.model_management.unload_all_models()  # those of earlier studies
     results = {
         case.title: remember(f"real size/{case.title}", partial(_measure, case, out.resolve())) for case in CASES
     }
@@ -97,6 +102,6 @@ def real_size(remember: Callable[[str, Callable[[], Any]], Any], out: Path) -> s
     ]
     sampling = [_sampling_row(title, one) for title, one in results.items() if "cached" in one]
     heading = ["Model", "Size", "Steps computed", "Uncached", "Cached", "Saved", "Headline's estimate", "Overhead"]
-    peaks = ["Peak private RAM, uncached / cached", "Peak VRAM"]
-    tables = table(["Model", "File", "Load", "Private RAM added"], loading), table([*heading, *peaks], sampling)
+    costs = ["CPU time, uncached / cached", "Peak private RAM", "Peak VRAM"]
+    tables = table(["Model", "File", "Load", "Private RAM added"], loading), table([*heading, *costs], sampling)
     return "\n\n".join(tables)

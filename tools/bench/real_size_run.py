@@ -3,6 +3,7 @@
 import json
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -58,11 +59,11 @@ def _measured() -> Iterator[dict[str, Any]]:
 
     watcher = threading.Thread(target=watch)
     watcher.start()
-    start = clock()
+    start, cpu_start = clock(), time.process_time()
     try:
         yield result
     finally:
-        result["seconds"] = clock() - start
+        result["seconds"], result["cpu_seconds"] = clock() - start, time.process_time() - cpu_start
         done.set()
         watcher.join()
         result["added"] = result["ram"] - before

@@ -1,27 +1,21 @@
-/** Plays the finished sections from their filmstrips, a latent frame at each draw. */
+/** Plays a run's finished sections from their filmstrips, and stops the run on request. */
 import { assign, element } from "./element.js";
-
-export const LATENTS_PER_SECOND = 7.5;
-const SECTION_SECONDS = 1.2;
-const ENDINGS = { stopping: " Stopping after this one.", kept: " Stopped and kept.", failed: " Did not finish." };
-
-const seconds = (sections) => `${+(sections * SECTION_SECONDS).toFixed(1)} s`;
-const counted = (sections) => `${sections} section${sections === 1 ? "" : "s"}`;
+import { previewUrl, requestStop } from "./prompts.js";
 
 const write = (target, textContent) => assign(target, { textContent });
 
-/** Rounds as the sampler does. */
-function length(asked) {
-  if (asked === null) return "";
-  const sections = Math.max(1, Math.round(+(asked / SECTION_SECONDS).toFixed(6)));
-  return `Makes ${seconds(sections)} in ${counted(sections)}.`;
+function ending({ status, stop_requested, video }) {
+  if (status === "running") return stop_requested ? " Stopping after this one." : "";
+  if (status === "lost") return " ComfyUI is not answering.";
+  if (status === "stopped") return " Did not finish.";
+  return video.done < video.sections ? " Stopped and kept." : "";
 }
 
-function progress(video) {
-  if (!video) return "Finished sections play here, as a rough preview.";
-  const restored = video.clips.filter((clip) => clip.restored).length;
-  const done = `${video.clips.length} of ${counted(video.sections)} done${restored ? `, ${restored} restored` : ""}.`;
-  return done + (ENDINGS[video.status] ?? "");
+function progress(run) {
+  if (!run?.video.sections) return "Finished sections play here, as a rough preview.";
+  const { done, sections } = run.video;
+  const restored = run.restored.length ? `, ${run.restored.length} restored` : "";
+  return `${done} of ${sections} section${sections === 1 ? "" : "s"} done${restored}.${ending(run)}`;
 }
 
 export class Player {
@@ -33,39 +27,62 @@ export class Player {
   #time = element("span", "framepack-time");
   #stop = element("button", "framepack-stop", "Stop and keep");
   #controls = element("div", "framepack-controls", this.#play, this.#seek, this.#time);
+  #strips = new Map(); // the run's images, by their place in playback order
   #playing = true;
-  #video;
+  #advancing = false;
+  #latentSeconds;
+  #run;
   root = element("div", "framepack-panel", this.#screen, element("div", "framepack-side", this.#length, this.#progress, this.#controls, this.#stop));
 
-  constructor(stop) {
+  constructor(latentSeconds) {
+    this.#latentSeconds = latentSeconds;
     this.#stop.title = "Ends the run after the current section, and passes on the video so far.";
-    this.#stop.addEventListener("click", () => stop(this.#video));
+    this.#stop.addEventListener("click", () => requestStop(this.#run));
     this.#play.addEventListener("click", () => (this.#playing = !this.#playing));
-    this.#seek.addEventListener("input", () => (this.#playing = false));
+    this.#seek.addEventListener("input", () => {
+      this.#playing = false;
+      this.#drawFrame();
+    });
     this.#seek.addEventListener("pointerdown", (event) => event.stopPropagation()); // or the node is dragged
   }
 
-  /** `asked` is the seconds widget's value, or null if that input is wired. */
-  draw(video, asked) {
-    this.#video = video;
-    write(this.#length, length(asked));
-    write(this.#progress, progress(video));
+  draw(run, plannedLength) {
+    if (run?.id !== this.#run?.id) this.#strips.clear();
+    this.#run = run;
+    write(this.#length, plannedLength);
+    write(this.#progress, progress(run));
     write(this.#play, this.#playing ? "Pause" : "Play");
-    this.#stop.disabled = video?.status !== "running";
-    this.#screen.hidden = this.#controls.hidden = !video?.clips.length;
-    if (video?.clips.length) this.#drawFrame(video.clips);
+    assign(this.#stop, { disabled: run?.status !== "running" || run.stop_requested });
+    for (const part of [this.#screen, this.#progress]) part.classList.toggle("framepack-outdated", Boolean(run?.outdated));
+
+    const places = run?.previews ?? [];
+    for (const place of places) {
+      if (!this.#strips.has(place)) this.#strips.set(place, Object.assign(element("img", ""), { src: previewUrl(run, place) }));
+    }
+    assign(this.#screen, { hidden: !places.length });
+    assign(this.#controls, { hidden: !places.length || run.video.frames < 2 });
+    if (!places.length) return;
+    assign(this.#seek, { max: String(run.video.frames - 1) });
+    this.#drawFrame();
+    if (!this.#advancing) setTimeout(() => this.#advance(), 1000 * this.#latentSeconds);
+    this.#advancing = true;
   }
 
-  #drawFrame(clips) {
-    const { frames } = clips[0];
-    this.#seek.max = clips.length * frames - 1;
-    if (this.#playing) this.#seek.value = (this.#seek.valueAsNumber + 1) % (clips.length * frames);
-    const [clip, frame] = [clips[Math.floor(this.#seek.valueAsNumber / frames)], this.#seek.valueAsNumber % frames];
-    write(this.#time, `${((clip.place * frames + frame + 1) / LATENTS_PER_SECOND).toFixed(1)} s`);
-    clip.image ??= Object.assign(document.createElement("img"), { src: clip.strip });
-    if (!clip.image.naturalWidth) return;
-    const height = clip.image.naturalHeight / frames;
-    Object.assign(this.#screen, { width: clip.image.naturalWidth, height });
-    this.#screen.getContext("2d").drawImage(clip.image, 0, -frame * height);
+  /** It goes on by itself only while it plays on screen. The next `draw` starts it again. */
+  #advance() {
+    this.#advancing = false;
+    if (!this.#playing || !this.#run?.previews.length || !this.root.offsetParent) return;
+    this.#seek.value = (this.#seek.valueAsNumber + 1) % this.#run.video.frames;
+    this.draw(this.#run, this.#length.textContent);
+  }
+
+  #drawFrame() {
+    const [{ window, before }, position] = [this.#run.video, this.#seek.valueAsNumber];
+    write(this.#time, `${((before + position) * this.#latentSeconds).toFixed(1)} s`);
+    const strip = this.#strips.get(this.#run.previews[Math.floor(position / window)]);
+    if (!strip?.naturalWidth) return;
+    const height = strip.naturalHeight / window;
+    assign(this.#screen, { width: strip.naturalWidth, height });
+    this.#screen.getContext("2d").drawImage(strip, 0, -(position % window) * height);
   }
 }

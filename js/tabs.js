@@ -7,7 +7,6 @@ import { allCaches } from "./presets.js";
 const KEPT_PROMPTS = 256; // a batch is queued all at once
 
 class Tab {
-  mark = null;
   /** By id, the prompts that this tab has shown or queued. One that it queued has its `readPrompt()` of that moment. */
   prompts = new Map();
   /** The runs of nodes that have gone, and whose ids new nodes have taken. */

@@ -81,10 +81,6 @@ class OriCacheExtension(ComfyExtension):
             from .comparing.check import add_check_route
 
             add_check_route()
-        with _part("FramePack's preview"):
-            from .framepack.sampling.live import add_routes
-
-            add_routes()
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
         return list(_nodes())

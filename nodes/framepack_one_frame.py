@@ -3,7 +3,7 @@ from typing import Any
 from comfy_api.latest import io
 
 from .framepack.sampling.frame_job import AUTO, EMPTY_FRAMES, MAX_INDEX, FrameJob
-from .framepack.sampling.live import early_stops
+from .framepack.sampling.stopping import follows_a_stop, stops
 from .framepack.sampling.video import sample
 from .framepack_inputs import embeds_input, model_input, negative_input, resume_input, sampling_inputs, split_inputs
 from .widgets import FRAMEPACK_CATEGORY, limit_inputs, optional
@@ -31,11 +31,13 @@ class ARCacheFramePackOneFrame(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, **_: Any) -> str:
-        return early_stops()
+        return stops()
 
     @classmethod
     def execute(cls, **inputs: Any) -> io.NodeOutput:
         fields, settings = split_inputs(inputs)
+        if follows_a_stop(settings):
+            return io.NodeOutput(inputs["start_latent"])
         return io.NodeOutput({"samples": sample(FrameJob(**fields), settings)})
 
 

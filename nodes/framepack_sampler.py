@@ -5,7 +5,7 @@ from comfy_api.latest import io
 from .caching.settings import FIRST_SECTIONS, WATCHED_TOKENS, ARCacheSettings
 from .framepack.frames.decoding import MODE_KEY
 from .framepack.sampling.job import MIN_DENOISE
-from .framepack.sampling.live import early_stops
+from .framepack.sampling.stopping import follows_a_stop, stops
 from .framepack.sampling.video import sample
 from .framepack.sampling.video_job import OFF, TEXT_TO_VIDEO, VideoJob
 from .framepack.sections import FORWARD, INVERTED, MAX_SECONDS, MAX_WINDOW, WINDOW
@@ -41,12 +41,14 @@ class ARCacheFramePackSampler(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, **_: Any) -> str:
-        return early_stops()
+        return stops()
 
     @classmethod
     def execute(cls, **inputs: Any) -> io.NodeOutput:
         fields, settings = split_inputs(inputs)
         previous = inputs.get("previous_video") or {}
+        if follows_a_stop(settings):
+            return io.NodeOutput(previous or inputs["start_latent"])
         ours = MODE_KEY in previous
         # Save Latent drops our keys, but a video that this sampler made still opens with its start picture.
         opening = previous.get(OPENING_KEY) if ours else fields["start_latent"]

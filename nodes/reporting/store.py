@@ -138,11 +138,6 @@ class Prompt:
         return list({run.order: run for node in self.with_copies(nodes) for run in self.runs_of(node)}.values())
 
 
-def running_tab() -> str | None:
-    """Until FramePack's live view has moved to this store."""
-    return None
-
-
 def _all_runs() -> list[Filed]:
     """Latest first."""
     return sorted(itertools.chain(*list(_runs.values())), key=lambda run: -run.order)

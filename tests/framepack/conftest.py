@@ -1,3 +1,4 @@
+import folder_paths
 import pytest
 import torch
 from miniatures import train, untrained, video_kit
@@ -30,3 +31,9 @@ def ours(checkpoint_file):
 @pytest.fixture(scope="session")
 def moving_shapes():
     return video_kit.load()
+
+
+@pytest.fixture
+def own_store(tmp_path, monkeypatch):
+    """An empty store of sections."""
+    monkeypatch.setattr(folder_paths, "user_directory", str(tmp_path))

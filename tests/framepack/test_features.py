@@ -1,9 +1,10 @@
 """Video to video, section lengths, end frames, continuing, text to video, batches and one frame."""
 
+import math
+from functools import partial
 from types import SimpleNamespace
 
 import comfy.sd
-import folder_paths
 import framepack_oracle as oracle
 import pytest
 import torch
@@ -47,11 +48,6 @@ def sampler_of(name, size):
     if name == "one frame":
         return lambda model, **more: video_kit.one_frame(model, size=size, **more)
     return lambda model, **more: video_kit.sample(model, 2, size=size, **features(size)[name] | more)
-
-
-@pytest.fixture
-def own_store(tmp_path, monkeypatch):
-    monkeypatch.setattr(folder_paths, "user_directory", str(tmp_path))
 
 
 @pytest.mark.parametrize("name", [name for name in features(4) if name != "blended prompts"])
@@ -132,6 +128,22 @@ def test_a_feature_skips_steps_takes_a_lora_and_resumes(ours, records, own_store
     plain, made, restored = (sampler_of(name, 2)(model, **settings) for model in (ours, tuned, tuned))
     assert restored.equal(made) and not made.equal(plain)
     assert 0 < records[1].computed < len(records[1].steps) and not records[1].restored and not records[2].steps
+
+
+@pytest.mark.newest_only
+@pytest.mark.parametrize(
+    "name",
+    [
+        "video to video", "short sections", "end embedding and strength", "extended to an end frame",
+        "text from noise", "blended prompts", "one frame",
+    ],
+)  # fmt: skip
+def test_tuned_stays_5_db_above_fewer_steps(moving_shapes, records, name):
+    sample = partial(sampler_of(name, 8), moving_shapes, shift=7.0)
+    reference, tuned = sample(delta=0, steps=20), sample(delta=0.2, steps=20)
+    fewer = sample(delta=0, steps=math.ceil(records[1].computed / records[1].sections))
+    assert records[1].computed < 0.6 * records[0].computed
+    assert video_kit.psnr(tuned, reference) >= video_kit.psnr(fewer, reference) + 5
 
 
 def test_no_new_input_reuses_a_section_made_without_it(ours, records, own_store):

@@ -16,7 +16,6 @@ from comfy_extras.nodes_model_advanced import RescaleCFG
 from inprocess import run_node
 from miniatures import video_kit, words
 from oricache.nodes.framepack.resume import digest, identity, store
-from oricache.nodes.framepack.sampling import live
 from safetensors.torch import load, save, save_file
 
 F1, INVERTED = "forward (F1)", "inverted"
@@ -285,19 +284,6 @@ def test_the_store_keeps_to_its_limit_and_drops_the_least_recently_used(ours, re
         video(ours, seed=seed)
     assert [bool(record.restored) for record in records[1:]] == [True, False, True, False, True, False]
     assert [path.suffix for path in stored()] == [".section"] * 2
-
-
-@pytest.mark.parametrize(("mode", "kept"), [(F1, slice(19)), (INVERTED, slice(-18, None))])
-def test_stop_and_keep_passes_on_what_exists(ours, records, monkeypatch, mode, kept):
-    def press(self, *_):
-        self.status = "stopping" if len(stored()) == 2 else self.status
-
-    with monkeypatch.context() as patched:
-        patched.setattr(live.Live, "show", press)
-        short = video(ours, 4, mode=mode)
-    assert short.equal(video(ours, 4, mode=mode, resume=False)[:, :, kept])
-    assert "after 2 of 4 sections" in records[0].summary()
-    assert [index for index, _ in records[0].playback] == ([0, 1] if mode == F1 else [1, 0])
 
 
 def test_comfyui_keeps_track_of_the_loaded_model(ours):

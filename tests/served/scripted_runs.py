@@ -29,8 +29,9 @@ def _wait_at(gate):
 def _send_and_hold(event, data, sid=None, send=PromptServer.instance.send_sync):
     """A miniature's video would be finished before a click arrived."""
     send(event, data, sid)
-    if event == "oricache.framepack" and data["clips"]:
-        _wait_at(f"section {data['clips'][-1]['place'] + 1}")
+    if event == "oricache.run" and data["run"]:
+        record = _module("reporting.store").filed(data["run"]["id"]).record
+        _wait_at(f"{len(record.previews)} sections done")
 
 
 PromptServer.instance.send_sync = _send_and_hold

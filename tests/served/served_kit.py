@@ -16,6 +16,8 @@ _MINIATURES = {
     "ARCache FramePack continue": ("framepack.safetensors", "HunyuanVideo"),
     "ARCache FramePack F1": ("framepack.safetensors", "HunyuanVideo"),
     "ARCache FramePack inverted": ("framepack.safetensors", "HunyuanVideo"),
+    "ARCache FramePack one frame": ("framepack.safetensors", "HunyuanVideo"),
+    "ARCache FramePack video to video": ("framepack.safetensors", "HunyuanVideo"),
     "OriCache MiniMax H3": ("MiniMax H3", None),
     "OriCache Qwen-Image": ("Qwen-Image", "Wan21"),
     "OriCache SD3.5 Large": ("sd35.safetensors", "SD3"),

@@ -37,9 +37,7 @@ def test_a_shipped_workflow_opens_whole(editor, schemas, path):
     saved, prompt = editor.exported()
     assert sorted(link[:3] for link in saved["links"]) == sorted(link[:3] for link in workflow["links"])
     assert prompt == workflow_files.to_prompt(workflow, schemas)
-    assert (
-        not path.stem.startswith("OriCache") or editor.js("return app.canvas.ds.scale") > 8 / 14
-    )  # or no text is drawn
+    assert editor.js("return app.canvas.ds.scale") > 8 / 14  # or no text is drawn
     boxes = editor.js("return app.rootGraph.nodes.map(({ type, pos, size }) => [type, ...pos, ...size])")
     for (a, ax, ay, aw, ah), (b, bx, by, bw, bh) in itertools.combinations(boxes, 2):
         assert ax + aw < bx or bx + bw < ax or ay + ah + 30 < by or by + bh + 30 < ay, f"{a} overlaps {b}"

@@ -1,18 +1,29 @@
 """A long FramePack job in the real server and editor: the player, stop and keep, and resuming."""
 
+import re
+import time
+
 import av
 import numpy as np
 import pytest
 import workflow_files
 from environment import OLDEST, ROOT
 from panel_kit import Panels
+from PIL import Image
 from playwright.sync_api import expect
-from served_kit import demo_workflow, ids_of, inputs_of, reported_runs, with_miniatures
+from served_kit import Editor, demo_workflow, ids_of, inputs_of, reported_runs, with_miniatures
 
 pytestmark = pytest.mark.xdist_group("server")
-expect.set_options(timeout=30_000)
 
-SAMPLER = "ARCacheFramePackSampler"
+SAMPLER, FIT, SECTION = "ARCacheFramePackSampler", "ARCacheFramePackFitImage", "ARCacheFramePackSectionPrompt"
+
+
+def template(name):
+    return workflow_files.read(ROOT / "workflows" / f"ARCache FramePack {name}.json")
+
+
+def miniature(name, schemas):
+    return with_miniatures(workflow_files.to_prompt(template(name), schemas), f"ARCache FramePack {name}")
 
 
 def saved_video(server, prompt, outputs):
@@ -29,66 +40,161 @@ def report(prompt, outputs):
     return run
 
 
-@pytest.mark.newest_only
-@pytest.mark.parametrize("vue", [False, True], ids=["classic", "vue"])
-def test_watch_stop_keep_and_carry_on(editor, server, hold, vue):
-    editor.setting("Comfy.VueNodes.Enabled", vue)
-    editor.load(demo_workflow("video"))
-    editor.look_at(SAMPLER)
-    editor.js("app.canvas.ds.offset[1] -= 240; app.canvas.setDirty(true, true)")
-    panel = editor.page.locator(".framepack-panel:visible")
-    editor.set_widgets(SAMPLER, seconds=3.0)
-    expect(panel).to_contain_text("Makes 3.6 s in 3 sections.")
-    expect(panel.get_by_text("Stop and keep")).to_be_disabled()
+def open_job(editor, **widgets):
+    """The player, on a sampler with these settings and a new seed."""
+    editor.replace(demo_workflow("video"))
+    editor.set_widgets(SAMPLER, **{"steps": 2, "seed": Panels.seed(), "resume": True} | widgets)
+    return player_of(editor)
 
-    editor.set_widgets(SAMPLER, seconds=24, steps=6, seed=700 + vue, resume=True)
-    saved, prompt = editor.exported()
-    assert next(node for node in saved["nodes"] if node["type"] == SAMPLER)["widgets_values"][-1] is True
-    assert not any("panel" in name for name in inputs_of(prompt, SAMPLER))
+
+def player_of(editor):
+    editor.look_at(SAMPLER)
+    editor.js("app.canvas.ds.offset[1] -= 300; app.canvas.setDirty(true, true)")
+    return editor.page.locator(".framepack-panel:has(.framepack-stop):visible")
+
+
+@pytest.mark.newest_only
+def test_watch_stop_keep_and_carry_on(editor, ui, server, hold):
+    player = open_job(editor, seconds=1.0, window=3)
+    stop = player.get_by_text("Stop and keep")
+    expect(player).to_contain_text("Makes 1.2 s in 3 sections.")
+    expect(stop).to_be_disabled()
+    editor.set_widgets(SAMPLER, seconds=23.9, window=9, mode="inverted")
+    prompt = editor.exported()[1]
 
     def stopped_after(sections):
         """Queues the unchanged graph."""
-        release = hold(f"section {sections}")
-        prompt_id = Panels(editor).queue()
-        expect(panel.get_by_text("Stop and keep")).to_be_enabled()
-        expect(panel).to_contain_text(f"{sections} of 20 sections done")
-        panel.get_by_text("Stop and keep").dblclick()
-        expect(panel).to_contain_text("Stopping after this one.")
+        release = hold(f"{sections - 1} sections done")
+        prompt_id = ui.queue()
+        expect(stop).to_be_enabled()
+        expect(player).to_contain_text(f"{sections - 1} of 20 sections done")
+        expect(ui.own(".oricache-notes")).to_be_in_viewport(ratio=1)  # though the last of 20 rows is in view
+        stop.dblclick()
+        expect(player).to_contain_text("Stopping after this one.")
         release()
         outputs = server.wait(prompt_id)["outputs"]
-        assert frames_saved(server, prompt, outputs) == 36 * sections + 1
-        expect(panel).to_contain_text("Stopped and kept.")
+        assert frames_saved(server, prompt, outputs) == 36 * sections - 3
+        expect(player).to_contain_text(re.compile(f"{sections} of 20 sections done.*Stopped and kept."))
         return report(prompt, outputs)
 
-    first = stopped_after(2)
-    assert (first["sections"], first["restored"], first["evaluations"]) == (2, [], 12)
-    second = stopped_after(5)  # ComfyUI must not serve the shortened video from its cache
-    assert (second["sections"], second["restored"], second["evaluations"]) == (5, [0, 1], 18)
-    expect(panel).to_contain_text("2 restored")
-    late = server.call("/oricache/framepack")[-1]
-    server.call(f"/oricache/framepack/{late['run']}/stop", {})
-    assert server.call("/oricache/framepack")[-1]["status"] == "kept"
+    first = stopped_after(1)
+    assert (first["sections"], first["restored"], first["evaluations"]) == (1, [], 2)
+    second = stopped_after(3)  # ComfyUI must not serve the shortened video from its cache
+    assert (second["sections"], second["restored"], second["evaluations"]) == (3, [0], 4)
+    expect(ui.own(".oricache-headline")).to_contain_text("1 of 20 sections restored")
 
-    screen = panel.locator("canvas").element_handle()
+    screen = player.locator("canvas").element_handle()
     before = screen.evaluate("screen => screen.toDataURL()")
     editor.page.wait_for_function("([screen, before]) => screen.toDataURL() !== before", arg=[screen, before])
-    panel.get_by_text("Pause").click()
-    expect(panel.get_by_text("Play")).to_be_visible()
-    editor.page.screenshot(path=ROOT / "output" / "screenshots" / f"framepack-{'vue' if vue else 'classic'}.png")
+    for position, clock in (("0", "0.0 s"), ("26", "3.5 s")):  # the saved file's own
+        player.locator("input").fill(position)
+        expect(player.locator(".framepack-time")).to_have_text(clock)
+    expect(player.get_by_text("Play")).to_be_visible()
 
-    editor.load(saved)  # another tab, with the same workflow id
-    assert editor.exported()[0]["id"] == saved["id"]
-    expect(panel).to_contain_text("Finished sections play here")
-    editor.setting("Comfy.VueNodes.Enabled", False)
+    editor.set_widgets(SAMPLER, denoise=0.5)  # with no source_video, so the run fails
+    assert server.wait(ui.queue())["status"]["status_str"] == "error"
+    expect(player).to_contain_text("Finished sections play here")
+    expect(player.locator("canvas")).to_be_hidden()
+    editor.page.keyboard.press("Escape")
+
+
+@pytest.mark.newest_only
+def test_the_nodes_say_what_their_settings_will_do(editor, ui):
+    editor.replace(template("continue"))
+    expect(player_of(editor)).to_contain_text("Adds 4.8 s to the video, in 4 sections.")
+    editor.replace(template("F1"))
+    greyed = f"() => app.rootGraph.findNodesByType('{SECTION}')[0].widgets[0].disabled"
+    assert not editor.page.evaluate(greyed) and ui.inputs(SECTION)["from_seconds"] == 0
+    editor.set_widgets(SECTION, from_seconds=2.4)
+    editor.page.wait_for_function(greyed)
+    assert ui.inputs(SECTION)["from_section"] == 3
+
+
+@pytest.mark.newest_only
+def test_another_browser_sees_a_job_and_stops_it(browser, server, schemas, hold):
+    """It has never seen the job, and its copy of the workflow has another id, as after Save As."""
+    server.call("/settings", {"Comfy.TutorialCompleted": True})
+    workflow = demo_workflow("video")
+    next(node for node in workflow["nodes"] if node["type"] == SAMPLER)["widgets_values"][2:5] = [77, "fixed", 2]
+    prompt = workflow_files.to_prompt(workflow, schemas)
+    release = hold("2 sections done")
+    prompt_id = server.queue(prompt, workflow | {"id": "the original"})
+    with browser.new_context(viewport={"width": 1700, "height": 1000}) as context:
+        editor = Editor(context.new_page(), server)
+        editor.replace(workflow)
+        player = player_of(editor)
+        expect(player).to_contain_text("2 of 4 sections done")
+        expect(player.locator("canvas")).to_have_attribute("width", "8")
+        player.get_by_text("Stop and keep").click()
+        expect(player).to_contain_text("Stopping after this one.")
+        assert not editor.errors
+
+        context.route("**/oricache/**", lambda route: route.abort())
+        editor.js("app.api.dispatchCustomEvent('reconnecting')")
+        expect(player).to_contain_text("ComfyUI is not answering.")
+    release()
+    assert frames_saved(server, prompt, server.wait(prompt_id)["outputs"]) == 109
+
+
+def stop_the_job(server, prompt_id, done):
+    """Once it has finished this many sections."""
+    while not server.call(f"/history/{prompt_id}"):
+        listed = [one["id"] for one in server.call("/oricache/prompts")["prompts"]]
+        runs = server.call(f"/oricache/prompts/{prompt_id}")["runs"] if prompt_id in listed else []
+        if runs and runs[0]["video"]["done"] == done and runs[0]["evaluations"] > 2 * done:
+            server.call(f"/oricache/runs/{runs[0]['id']}/stop", {})
+            return
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize("done", [0, 1], ids=["early", "in its last section"])
+def test_a_stop_in_the_first_of_two_samplers_stops_both(server, schemas, hold, done):
+    prompt = miniature("F1", schemas)
+    inputs_of(prompt, SAMPLER).update(steps=2, seed=Panels.seed())
+    prompt["second"] = {"class_type": SAMPLER, "inputs": inputs_of(prompt, SAMPLER) | {"previous_video": ["11", 0]}}
+    for kind in ("OriCacheReport", "ARCacheFramePackDecodeVideo"):
+        inputs_of(prompt, kind)["samples"] = ["second", 0]
+    release = hold(f"{done} sections done")
+    prompt_id = server.queue(prompt)
+    stop_the_job(server, prompt_id, done)
+    release()
+    outputs = server.wait(prompt_id)["outputs"]
+    assert frames_saved(server, prompt, outputs) == 36 * (done + 1) + 1
+    _, second = reported_runs(outputs, ids_of(prompt, "OriCacheReport")[0])
+    assert second["evaluations"] == 0 and "An earlier sampler was stopped" in second["notes"][0]
+    assert frames_saved(server, prompt, server.run(prompt)) == 145
+
+
+def test_two_pictures_give_two_files_and_an_animation_one(server, schemas):
+    prompt = miniature("F1", schemas)
+    inputs_of(prompt, SAMPLER).update(steps=1)
+    frames = [Image.new("RGB", (64, 64), (20 * shade, 0, 0)) for shade in range(9)]
+    frames[0].save(server.base / "input" / "animation.gif", save_all=True, append_images=frames[1:])
+    inputs_of(prompt, "LoadImage")["image"] = "animation.gif"
+    outputs, (save,) = server.run(prompt), ids_of(prompt, "SaveVideo")
+    assert (
+        len(outputs[save]["images"]) == 1 and "first of the animation's 9" in outputs[ids_of(prompt, FIT)[0]]["text"][0]
+    )
+
+    inputs_of(prompt, "LoadImage")["image"] = "start.png"
+    prompt["black"] = {"class_type": "EmptyImage", "inputs": {"width": 64, "height": 64, "batch_size": 1, "color": 0}}
+    prompt["both"] = {"class_type": "ImageBatch", "inputs": {"image1": ["6", 0], "image2": ["black", 0]}}
+    inputs_of(prompt, FIT)["image"] = ["both", 0]
+    files = server.run(prompt)[save]["images"]
+    assert len({server.path_of(file).read_bytes() for file in files}) == 2
+
+
+@pytest.mark.parametrize("name", ["continue", "video to video"])
+def test_a_template_with_no_video_chosen_is_refused_before_it_runs(server, schemas, name):
+    prompt = miniature(name, schemas)
+    as_shipped = inputs_of(workflow_files.to_prompt(template(name), schemas), "LoadVideo")
+    prompt[ids_of(prompt, "MiniatureClip")[0]] = {"class_type": "LoadVideo", "inputs": as_shipped}
+    with pytest.raises(RuntimeError, match="Invalid video file: choose_a_video"):
+        server.queue(prompt)
 
 
 def test_a_new_sampler_keeps_its_seed(schemas):
-    assert schemas[SAMPLER]["input"]["required"]["seed"][1]["control_after_generate"] == "fixed"
-
-
-def test_stopping_a_video_that_is_not_running_is_refused(server):
-    with pytest.raises(RuntimeError, match="not being generated"):
-        server.call("/oricache/framepack/none/stop", {})
+    assert schemas[SAMPLER]["input"]["optional"]["seed"][1]["control_after_generate"] == "fixed"
 
 
 def write_clip(path):
@@ -103,8 +209,7 @@ def write_clip(path):
 
 
 def test_a_clip_is_continued_and_what_became_of_it_is_said(server, schemas):
-    path = ROOT / "workflows" / "ARCache FramePack continue.json"
-    prompt = with_miniatures(workflow_files.to_prompt(workflow_files.read(path), schemas), path.stem)
+    prompt = miniature("continue", schemas)
     write_clip(server.base / "input" / "clip.mp4")
     prompt[ids_of(prompt, "MiniatureClip")[0]] = {"class_type": "LoadVideo", "inputs": {"file": "clip.mp4"}}
     inputs_of(prompt, SAMPLER).update(steps=2)

@@ -32,7 +32,6 @@ def test_an_installed_pack_runs_the_demo_graph(tmp_path, install):
         assert any(script.endswith("/timeline.js") for script in server.call("/extensions"))
 
 
-@pytest.mark.xfail(reason="FramePack's live preview still has a method named send")
 def test_the_archive_holds_nothing_that_the_registrys_scanner_flags(tmp_path):
     archive.build(path := tmp_path / "node.zip")
     assert archive.flagged(path) == []

@@ -52,7 +52,8 @@ def test_a_shipped_workflow_runs(server, schemas, path):
     saved = server.path_of(outputs[(ids_of(prompt, "SaveImage") or ids_of(prompt, "SaveVideo"))[0]]["images"][0])
     with av.open(str(saved)) as container:
         frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
-    assert len(frames) == {"FramePack": 73, "MiniMax": 22, "Wan": 9}.get(path.stem.split()[1], 1)
+    lengths = {"one frame": 1, "video to video": 37, "FramePack": 73, "MiniMax": 22, "Wan": 9}
+    assert len(frames) == next((count for name, count in lengths.items() if name in path.stem), 1)
     assert frames[-1].std() > 5
     if "MiniMax" in path.stem:
         with av.open(str(saved)) as container:

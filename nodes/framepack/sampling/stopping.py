@@ -1,0 +1,36 @@
+"""What "Stop and keep" means beyond the sampler on which it was pressed."""
+
+from collections import Counter
+
+from comfy_execution.utils import get_executing_context
+
+from ...caching.settings import ARCacheSettings
+from ...reporting.store import Prompt, reporting
+from .record import VideoRecord
+
+_stops: Counter[str] = Counter()  # by node
+
+
+def stops() -> str:
+    """A sampler's fingerprint: ComfyUI must not serve a shortened video from its cache as the whole one."""
+    context = get_executing_context()
+    return f"{context.node_id}: {_stops[context.node_id]}" if context else ""
+
+
+def count_stop() -> None:
+    if context := get_executing_context():
+        _stops[context.node_id] += 1
+
+
+def follows_a_stop(settings: ARCacheSettings) -> bool:
+    """Whether a sampler that feeds this one was stopped in this prompt. If so, this one reports an empty run."""
+    if not (context := get_executing_context()):
+        return False
+    behind = Prompt.running().runs_behind(context.node_id)
+    if not any(run.record.stop_requested and run.prompt_id == context.prompt_id for run in behind):
+        return False
+    count_stop()
+    record = VideoRecord("ARCache", "FramePack", settings, expected=0, probe="none")
+    with reporting(record):
+        record.note("An earlier sampler was stopped, so this one passed on what it was given. Run again for the rest.")
+    return True

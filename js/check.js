@@ -1,54 +1,18 @@
 /** Runs the open graph uncached and as set, with the same seeds, and shows the two results. */
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
+import { uncachedKeys, withSettings } from "./check_prompts.js";
 import { assign, button, element, note, tell, write } from "./element.js";
-import { asOneUndoStep, nameOf, nodeAt, setWidgets, widgetOf } from "./graph.js";
+import { asOneUndoStep, isWired, nameOf, nodeAt, setWidgets, widgetOf } from "./graph.js";
 import { allCaches, applyPreset, CACHES, isCache, labelOf, presetOf, takesPreset, wiredAmong } from "./presets.js";
 import { post, promptWith, refresh, server, watchServer } from "./prompts.js";
 import { showResult } from "./result.js";
+import { PATCH } from "./samplers.js";
 import { activeTab } from "./tabs.js";
 import { Workflow } from "./workflow.js";
 
 const POLL_MS = 250;
 const CANCELLED = "The check was cancelled.";
-
-/** Sets widgets in a prompt and in the workflow that goes with it, so that a saved picture reopens as what made it. */
-function withSettings({ output, workflow }, caches, settingsOf) {
-  const copy = JSON.parse(JSON.stringify({ output, workflow }));
-  for (const { id, node, outer } of caches) {
-    const graph = outer ? copy.workflow.definitions.subgraphs.find((one) => one.id === node.graph.id) : copy.workflow;
-    const saved = graph.nodes.find((one) => String(one.id) === String(node.id));
-    for (const [name, value] of Object.entries(settingsOf(node))) {
-      copy.output[id].inputs[name] = saved.widgets_values[node.widgets.indexOf(widgetOf(node, name))] = value;
-      if (saved.widgets_values_named) saved.widgets_values_named[name] = value;
-    }
-  }
-  return copy;
-}
-
-/** Whether the uncached result depends on this input. A cache's setting does not, nor does a widget for display. */
-function matters(node, name) {
-  if (isCache(node)) return !(name in CACHES[node.type].presets.balanced || ["calibrate", "profile"].includes(name));
-  return !node.constructor.nodeData?.output_node || node.inputs.some((input) => input.name === name);
-}
-
-/** Gives a function that writes down all that the uncached result of one of this workflow's prompts depends on. */
-function uncachedKeys({ active, prompt }) {
-  const queued = active.filter(({ id }) => id in prompt).sort((a, b) => a.id.localeCompare(b.id));
-  const names = queued.map(({ id, node }) => {
-    const { inputs } = prompt[id];
-    return Object.keys(inputs).filter((name) => inputs[name] !== "" && matters(node, name));
-  });
-  return (graph, fingerprints = {}) =>
-    JSON.stringify(
-      queued.map(({ id }, i) => [
-        id,
-        graph[id]?.type,
-        fingerprints[id],
-        names[i].map((name) => [name, graph[id]?.inputs[name]]),
-      ]),
-    );
-}
 
 /** The checks of one tab. The graph is not touched until one has succeeded. */
 class Check {
@@ -82,14 +46,9 @@ class Check {
   show() {
     if (this.result.preset) applyPreset(allCaches(), this.result.preset);
     this.result.preset = null;
-    const profiles = Object.entries(this.result.profiles).filter(([id, text]) => {
+    const profiles = Object.entries(this.result.profiles).filter(([id, profile]) => {
       const node = nodeAt(id);
-      return (
-        node &&
-        widgetOf(node, "profile") &&
-        widgetOf(node, "profile").value !== text &&
-        !wiredAmong(node, { profile: text })
-      );
+      return node?.type === PATCH && !isWired(node, "profile") && widgetOf(node, "profile").value !== profile;
     });
     const useProfiles = () => {
       asOneUndoStep(() => profiles.forEach(([id, profile]) => setWidgets(nodeAt(id), { profile })));
@@ -107,7 +66,6 @@ class Check {
     }
     watchServer();
     const keyOf = uncachedKeys(workflow);
-    const ranAlike = (a, b) => keyOf(a.graph, a.outcome.fingerprints) === keyOf(b.graph, b.outcome.fingerprints);
     const [key, data] = [keyOf(workflow.prompt), await app.graphToPrompt()];
     const reusable = this.#uncached?.key === key && promptWith(this.#uncached.id);
     if (reusable) {
@@ -126,13 +84,16 @@ class Check {
 
     let uncached = reusable || (await runUncached());
     const cached = await this.#run(cachedData, workflow.prompt);
-    if (reusable && !ranAlike(uncached, cached)) uncached = await runUncached(); // an input file was replaced
-    if (!ranAlike(uncached, cached)) {
+    const withFiles = ({ graph, outcome }) => keyOf(graph, outcome.fingerprints);
+    if (reusable && withFiles(uncached) !== withFiles(cached)) uncached = await runUncached(); // one was replaced
+    if (keyOf(uncached.graph) !== keyOf(cached.graph)) {
       throw Error("Another node pack changed the prompt between the two runs. Set its seed nodes to a fixed seed.");
     }
 
     this.phase = "Measuring";
-    const answer = await api.fetchApi(`/oricache/check?uncached=${uncached.id}&cached=${cached.id}`);
+    const answer = await api.fetchApi(`/oricache/check?uncached=${uncached.id}&cached=${cached.id}`, {
+      timeoutMs: null,
+    });
     if (!answer.ok) {
       this.#uncached = undefined;
       throw Error(await answer.text());
@@ -150,8 +111,10 @@ class Check {
     });
     this.tab.prompts.set(id, asSet);
     if (!asSet) this.uncachedIds.add(id);
-    for (await refresh(); server.waiting.includes(id) || promptWith(id)?.running; await refresh()) {
+    for (;;) {
+      await refresh();
       if (server.lost) throw Error("ComfyUI cannot be reached.");
+      if (!server.waiting.includes(id) && !promptWith(id)?.running) break;
       if (this.#cancelled) await Promise.all([post("/queue", { delete: [id] }), post("/interrupt", { prompt_id: id })]);
       await new Promise((resolve) => setTimeout(resolve, POLL_MS));
     }

@@ -31,7 +31,7 @@ export function nodeAt(id) {
   return node;
 }
 
-export const nameOf = (id) => `${nodeAt(id)?.title ?? "Node"} #${id}`;
+export const nameOf = (id) => `${nodeAt(id)?.title || "Node"} #${id}`;
 
 /** The input that a bypassed node hands on to this output. */
 function bypassSlot(node, slot, type) {

@@ -4,7 +4,7 @@ import { nameOf } from "./graph.js";
 import { allCaches, presetBar, USUAL_PRESETS } from "./presets.js";
 import { wipe } from "./wipe.js";
 
-const OFFER = "The uncached run measured this model, and found that other steps would be better computed.";
+const OFFER = "This model is unusual: its profile would change which steps are computed.";
 const NOTHING = "The workflow saves or previews no picture, video or sound after a cached sampler.";
 
 /** `result` is the server's answer. `useProfiles` is null if there is none to offer. */
@@ -33,13 +33,14 @@ export function showResult({ times, notes, pairs }, tryPreset, useProfiles) {
 
   const remarks = note("oricache-remarks");
   write(remarks, notes.join(" "));
-  const offer = useProfiles ? [button("Use the measured profile", closing(useProfiles)), note("oricache-offer")] : [];
-  if (useProfiles) write(offer[1], OFFER);
+  const offer = Object.assign(element("div", "oricache-buttons oricache-offer", OFFER), { hidden: !useProfiles });
+  offer.append(button("Use the measured profile", closing(useProfiles)));
   dialog.append(
     element("div", "oricache-buttons", element("div", "oricache-times", times), button("Close", closing())),
     closeness,
     remarks,
-    element("div", "oricache-buttons", "Try another preset:", presets.root, chooser, ...offer),
+    element("div", "oricache-buttons", "Try another preset:", presets.root, chooser),
+    offer,
     stage,
   );
   dialog.addEventListener("close", () => dialog.remove());

@@ -6,7 +6,7 @@ import { button, element, note, setChildren, write } from "./element.js";
 import { nameOf } from "./graph.js";
 import { allCaches, isCache, presetBar, takesPreset, USUAL_PRESETS } from "./presets.js";
 import { server } from "./prompts.js";
-import { isCovered, usesModel } from "./samplers.js";
+import { isCovered } from "./samplers.js";
 import { Timeline } from "./timeline.js";
 
 /** What to say of a sampler that has no run to show. */
@@ -18,8 +18,7 @@ function state(workflow, place) {
 }
 
 function lastRun(workflow) {
-  const users = workflow.active.filter(({ node }) => usesModel(node));
-  const runs = users.flatMap(({ id }) => workflow.runsOfSampler(id));
+  const runs = workflow.runs();
   const latest = server.prompts.find((prompt) =>
     runs.some(({ sampler }) => workflow.lastRun(sampler).prompt === prompt),
   );

@@ -42,7 +42,7 @@ function obstacle(place) {
   if (!isActive(place) || isCovered(place)) return undefined;
   if (!isInstalled(node)) return "its node pack is not installed";
   if (modelSlots(node).length) return "no model is wired to it";
-  if (takes(node, /^GUIDER$/)) return "its guider takes no model that could be patched";
+  if (takes(node, /^GUIDER$/)) return "its guider has no cache";
   if (takes(node, /PIPE/)) return "its model comes in a pipe. Put a Patch Model before the node that makes the pipe";
   return "it runs a model of its own pack's kind, not ComfyUI's";
 }

@@ -10,7 +10,7 @@ const asText = (value) => JSON.stringify(value?.__value__ ?? value ?? ""); // a 
 const equal = (a, b) => a === b || asText(a) === asText(b);
 
 /** Whether two prompts agree on a node and all above it. A seed that moves by itself in `now` may differ. */
-export function repeats(now, then, id) {
+function repeats(now, then, id) {
   const feedsSeed = new Map([[id, false]]); // grows as it is walked
   for (const [current, forSeed] of feedsSeed) {
     const [node, old] = [now[current], then[current]];
@@ -23,8 +23,6 @@ export function repeats(now, then, id) {
   }
   return true;
 }
-
-export const withoutTwins = (runs) => [...new Map(runs.toReversed().map((run) => [run.id, run])).values()].reverse();
 
 export class Workflow {
   #found = new Map();
@@ -70,7 +68,7 @@ export class Workflow {
       }));
   }
 
-  runsOfSampler(id) {
+  #runsOfSampler(id) {
     const last = this.lastRun(id);
     return last?.prompt.outcome
       ? this.#shown(
@@ -80,10 +78,15 @@ export class Workflow {
       : [];
   }
 
-  /** The runs that went through this patch node, or that this FramePack sampler made. */
+  /** Each sampler's latest. Anything that takes a model is asked, as some pack's sampler may not look like one. */
+  runs() {
+    return this.active.filter(({ node }) => usesModel(node)).flatMap(({ id }) => this.#runsOfSampler(id));
+  }
+
+  /** Those that went through this patch node, or that this FramePack sampler made. Equal samplers share one. */
   runsOf(node) {
-    const runs = this.active.filter((place) => usesModel(place.node)).flatMap(({ id }) => this.runsOfSampler(id));
-    return withoutTwins(runs.filter((run) => nodeAt(run.node) === node));
+    const own = this.runs().filter((run) => nodeAt(run.node) === node);
+    return [...new Map(own.map((run) => [run.id, run])).values()];
   }
 
   /** One for each of the node's places that has run. */

@@ -65,12 +65,8 @@ class Sheet:
                 canvas.write(x, y + MARGIN, cell.caption, ACCENT if cell.chosen else INK)
                 _draw_picture(canvas, x, top, size, cell.view, reference, row.spot)
                 _draw_sound(canvas, x, top + size[1] + GAP, width, cell.view, reference)
-            if row.spot and row.spot.name:  # the reference has no difference to show, which leaves room
-                canvas.write(
-                    MARGIN + size[0] + GAP,
-                    top + size[1] / 2 + GAP,
-                    ["This row", "shows", *wrapped(row.spot.name, round(size[0] / 2))],
-                )
+            if row.spot and row.spot.name:  # the reference has no figures, which leaves room
+                canvas.write(MARGIN, top - GAP - LINE, [f"This row shows {row.spot.name}."], FAINT)
             y = top + size[1] + strips
         return canvas.image()
 

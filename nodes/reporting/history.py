@@ -37,8 +37,9 @@ class Started:
         return list(dict.fromkeys(node for output in self.item[4] for node in prompt.upstream(output)))
 
     def runs(self, prompt: Prompt) -> dict[str, list[Filed]]:
-        """By sampler. Equal samplers share their runs."""
-        return {node: runs for node in prompt.with_copies(self.wanted(prompt)) if (runs := prompt.runs_of(node))}
+        """By sampler. Equal samplers share their runs, and a comparison's trials are left out."""
+        nodes = [node for node in self.wanted(prompt) if prompt.node(node)["class_type"] != COMPARE_NODE]
+        return {node: runs for node in prompt.with_copies(nodes) if (runs := prompt.runs_of(node))}
 
     def records(self) -> list[Record]:
         return list(

@@ -201,6 +201,14 @@ def test_a_node_says_when_it_does_nothing_or_a_sampler_goes_without(editor, ui):
     expect(ui.own(".oricache-wiring")).to_contain_text("Low noise #")
 
 
+def test_text_that_is_no_profile_is_refused_and_not_called_one(editor, ui, server):
+    ui.load(profile="hello")
+    expect(ui.own(".oricache-folded")).to_have_text("Also set: profile")
+    kind, error = server.wait(server.queue(editor.exported()[1]))["status"]["messages"][-1]
+    assert kind == "execution_error" and "profile" in error["exception_message"]
+    expect(ui.own(".oricache-run")).to_have_count(0)
+
+
 def test_a_long_report_scrolls_and_outlasts_a_run_of_another(editor, ui):
     ui.load(script={"steps": 600})
     editor.js("wire(find(it[0]), add(it[1], [820, 0]), 'samples')", [SCRIPTED, REPORT])
@@ -246,7 +254,7 @@ def test_presets_and_runs_follow_edits_and_undo(editor, ui):
 
 
 def test_presets_when_pasted_wired_and_in_a_subgraph(editor, ui):
-    ui.load()
+    ui.load(script={"control_after_generate": "increment"})
     ui.click("draft")
     editor.js(
         """app.canvas.copyToClipboard([find(it)]);

@@ -14,7 +14,7 @@ import { sheetView } from "./sheet.js";
 import { activeTab } from "./tabs.js";
 import { Timeline } from "./timeline.js";
 
-const [WIDTH, MARGINS, GAP] = [360, 20, 6];
+const [WIDTH, MARGINS] = [360, 26];
 const NO_RUN = "Run the graph to see the time saved and the steps skipped.";
 const ROLES = {
   idle: "No sampler takes its model from this node, so it does nothing. Wire it to one.",
@@ -108,7 +108,7 @@ export function addPanel(node) {
   const parts = [...(PARTS[node.comfyClass]?.(node) ?? []), ...addedParts(node)];
   if (!parts.length) return;
   const root = element("div", "oricache", ...parts.map((part) => part.root));
-  const height = () => parts.reduce((sum, part) => sum + (part.root.hidden ? 0 : part.height), MARGINS + GAP);
+  const height = () => parts.reduce((sum, part) => sum + (part.root.hidden ? 0 : part.height), MARGINS);
   const widget = node.addDOMWidget("oricache_panel", "oricache", root, {
     getMinHeight: height,
     hideOnZoom: false,
@@ -128,8 +128,9 @@ export function addPanel(node) {
     disownOldRuns(node);
   };
   node.setSize(node.computeSize());
+  // The panel of a Report or a comparison stands in for its picture.
   if (PARTS[node.comfyClass] && !CACHES[node.comfyClass]) {
-    Object.assign(node, { hideOutputImages: true, onDrawBackground() {} }); // the panel shows them; one for each renderer
+    Object.assign(node, { hideOutputImages: true, onDrawBackground() {} }); // one for each renderer
   }
 
   panels.set(node, (workflow) => {

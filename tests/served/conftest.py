@@ -11,6 +11,15 @@ from serving import copy_pack, serve
 expect.set_options(timeout=30_000)
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "every_editor: also runs in the newest front end's classic renderer")
+
+
+def pytest_collection_modifyitems(items):
+    """Both renderers of the pinned front end get every test, and so does the newest's Vue. All four would be slow."""
+    items[:] = [item for item in items if "newest-classic" not in item.name or item.get_closest_marker("every_editor")]
+
+
 def install(custom_nodes):
     copy_pack(custom_nodes)
     shutil.copy(Path(__file__).with_name("scripted_runs.py"), custom_nodes)

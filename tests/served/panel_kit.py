@@ -103,6 +103,7 @@ class Panels:
 
     def rows(self):
         """Whether the middle of each step's box is filled."""
+        self.own(".oricache-steps").first.wait_for()
         return self.own(".oricache-steps").evaluate_all(
             """rows => rows.map((row) => Array.from({ length: row.viewBox.baseVal.width }, (_, i) =>
                 row.querySelector('.computed').isPointInFill(new DOMPoint(i + 0.5, row.viewBox.baseVal.height - 5))))"""

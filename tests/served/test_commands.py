@@ -67,6 +67,8 @@ def test_every_official_template_is_sped_up_and_restored(editor, request):
     templates = dict(official_templates(set(editor.js("return Object.keys(LiteGraph.registered_node_types)"))))
     assert len(templates) > 150
     stride = 6 if "newest" in request.node.name else 1  # it is three times as slow, and the first run had them all
+    editor.js("app.canvas.pause_rendering = true")
+    request.addfinalizer(lambda: editor.js("app.canvas.pause_rendering = false"))
     for name, workflow in list(templates.items())[::stride]:
         found = json.loads(editor.js(ROUND_TRIP, {"workflow": workflow, "pack": PACK_NAME}))
         before, patched = found["before"], found["patched"]
@@ -84,6 +86,7 @@ def test_every_official_template_is_sped_up_and_restored(editor, request):
         assert len(found["warnings"]) == len(ids_of(before, "EasyCache")), name
 
 
+@pytest.mark.every_editor
 def test_speed_up_from_the_menus_is_one_undo_step_and_says_what_it_did(editor, ui, renderer):
     ui.load(tau=4)
     editor.js(
@@ -162,7 +165,7 @@ def test_the_workflows_panel_sets_every_node_and_lists_every_sampler(editor, ui)
 def widget_values(editor):
     workflow = editor.exported()[0]
     graphs = [workflow, *workflow.get("definitions", {}).get("subgraphs", [])]
-    return {node["id"]: node.get("widgets_values") for graph in graphs for node in graph["nodes"]}
+    return {node["id"]: node.get("widgets_values") or [] for graph in graphs for node in graph["nodes"]}
 
 
 def sampled(server):

@@ -83,6 +83,7 @@ def test_a_warning_is_legible_in_both_themes(editor, ui):
         assert ui.own(".oricache-wiring").evaluate(CONTRAST) >= 4.5
 
 
+@pytest.mark.every_editor
 def test_all_but_three_widgets_and_four_presets_are_folded_away(editor, ui, renderer):
     def shown():
         if renderer == "classic":
@@ -253,6 +254,7 @@ def test_presets_and_runs_follow_edits_and_undo(editor, ui):
     expect(ui.own(".oricache-outdated")).to_have_text(CHANGED)
 
 
+@pytest.mark.every_editor
 def test_presets_when_pasted_wired_and_in_a_subgraph(editor, ui):
     ui.load(script={"control_after_generate": "increment"})
     ui.click("draft")
@@ -397,6 +399,7 @@ def test_a_hundred_sections_are_in_playback_order_and_an_update_redraws_one(edit
     editor.page.screenshot(path=ROOT / "output" / "screenshots" / f"sections-{renderer}.png")
 
 
+@pytest.mark.every_editor
 def test_new_nodes_fit_their_panels_and_help(editor, ui, renderer):
     editor.replace(EMPTY)
     editor.js(

@@ -8,7 +8,6 @@ import comfy.model_management
 import comfy.patcher_extension
 import comfy.sd
 import comfy.utils
-import folder_paths
 import pytest
 import torch
 from comfy.ldm.modules.attention import attention_basic, attention_sub_quad
@@ -21,11 +20,7 @@ from safetensors.torch import load, save, save_file
 F1, INVERTED = "forward (F1)", "inverted"
 GUIDED = {"cfg": 2.0, "negative": words.conditioning("")}
 Cancelled = comfy.model_management.InterruptProcessingException
-
-
-@pytest.fixture(autouse=True)
-def own_store(tmp_path, monkeypatch):
-    monkeypatch.setattr(folder_paths, "user_directory", str(tmp_path))
+pytestmark = pytest.mark.usefixtures("own_store")
 
 
 def video(model, sections=1, **inputs):
@@ -37,8 +32,7 @@ def stored():
 
 
 def later(text, section):
-    node = "oricache.nodes.framepack_section_prompt.ARCacheFramePackSectionPrompt"
-    return run_node(node, words.conditioning("red ring"), words.conditioning(text), section)
+    return video_kit.timed_prompt(words.conditioning("red ring"), text, section)
 
 
 def lora(seed):

@@ -43,4 +43,5 @@ def test_real_size_model_consumes_exactly_the_published_tensors():
 
 
 def test_token_counts_at_real_size():
-    assert (sections.history_tokens(76, 80), sections.noisy_tokens(76, 80)) == (400 + 380 + 3040, 13680)
+    assert sections.history_tokens(76, 80) == 400 + 380 + 3040
+    assert sections.token_count(torch.empty(1, 16, 9, 76, 80)) == 13680

@@ -28,7 +28,7 @@ def unpack(custom_nodes):
 @pytest.mark.parametrize("install", [clone, unpack])
 def test_an_installed_pack_runs_the_demo_graph(tmp_path, install):
     with serve(tmp_path, install) as server:
-        assert "13 of 28 computed" in demo.pictures(server, tmp_path)
+        assert "13 of 28 steps computed" in demo.pictures(server, tmp_path)
         assert any(script.endswith("/timeline.js") for script in server.call("/extensions"))
 
 
@@ -43,6 +43,6 @@ def test_the_archive_holds_nothing_that_the_registrys_scanner_flags(tmp_path):
 
 def test_the_demo_command(tmp_path):
     said = subprocess.check_output([sys.executable, ROOT / "tools" / "demo.py", "--out", tmp_path], encoding="utf-8")
-    assert "13 of 28 computed" in said and "68 of 100 computed" in said
+    assert "13 of 28 steps computed" in said and "68 of 100 steps computed" in said
     assert Image.open(tmp_path / "pictures.png").width > 1000
     assert Image.open(tmp_path / "videos.webp").n_frames > 100

@@ -1,4 +1,4 @@
-"""Trained miniatures, changed so that the built-in guess of where layout settles is wrong."""
+"""Trained miniatures, changed to imitate other kinds of model."""
 
 
 def rescaled(model, scale, given=0.0):
@@ -18,3 +18,17 @@ def rescaled(model, scale, given=0.0):
 
 def unscaled(model, latent, scale, given=0.0):
     return model.model.process_latent_out((model.model.process_latent_in(latent) - given) / scale)
+
+
+def distilled(model, inner_steps=4):
+    """A stand-in for a few-step flow model: it predicts where the miniature's own Euler steps would end."""
+
+    def wrapper(apply_model, call):
+        x, sigma = call["input"], call["timestep"]
+        for left in range(inner_steps, 0, -1):
+            x = x.lerp(apply_model(x, sigma * left / inner_steps, **call["c"]), 1 / left)
+        return x
+
+    model = model.clone()
+    model.set_model_unet_function_wrapper(wrapper)
+    return model

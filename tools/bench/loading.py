@@ -25,17 +25,26 @@ LARGEST_MINIATURE = 50e6  # bytes
 
 
 @functools.cache
-def _model(name: str, dtype: torch.dtype) -> Any:
+def _model(name: str) -> Any:
     if name.startswith("noise-"):
         return pretrained.noise_model(float(name.removeprefix("noise-")))
+    if name == "distilled":
+        return variants.distilled(kit.load("sd35"))
     if name in ("flow", "rough"):
         return pretrained.flow_model() if name == "flow" else rough.load()
-    return kit.load(Path(name) if Path(name).suffix else name, dtype=dtype)
+    return kit.load(Path(name) if Path(name).suffix else name)
 
 
-def pictures(name: str, recipe: Recipe, count: int | None, dtype: torch.dtype = torch.float32) -> Pictures:
-    """`name` is a miniature or its file, `rough`, or the pretrained model as `flow` or as `noise-` and a sigma."""
-    model, real = _model("sd35" if name in SCALES else name, dtype), is_pretrained(name)
+@functools.cache
+def _start(name: str, count: int) -> torch.Tensor:
+    """Pictures for img2img to start from."""
+    inputs = pretrained.inputs(count) if is_pretrained(name) else {"batch": count}
+    return kit.sample(_model(name), 8, TUNING_SEED - 1, **inputs)
+
+
+def pictures(name: str, recipe: Recipe, count: int | None, seed: int = MEASURED_SEED) -> Pictures:
+    """`name` is a miniature or its file, `rough`, `distilled`, or the pretrained model as `flow` or as `noise-` and a sigma."""
+    model, real = _model("sd35" if name in SCALES else name), is_pretrained(name)
     scale, given = SCALES.get(name, 1.0), torch.zeros(())
     if name in SCALES:
         given = model.model.process_latent_in(kit.sample(model, 8, batch=1)) * (scale < 1)
@@ -43,7 +52,8 @@ def pictures(name: str, recipe: Recipe, count: int | None, dtype: torch.dtype = 
     count = count or (4 if real else BATCH)
 
     def case(seed: int, size: int, first: int) -> Case:
-        return Case(seed, {"positive": [[torch.zeros(size, 1, 1), {}]] if real else kit.prompts(size, first)})
+        positive = [[torch.zeros(size, 1, 1), {}]] if real else kit.prompts(size, first)
+        return Case(seed, {"positive": positive, "start": _start(name, size) if recipe.denoise < 1 else None})
 
     return Pictures(
         name=f"{Path(name).stem if name.endswith('safetensors') else name}, {recipe}",
@@ -52,7 +62,7 @@ def pictures(name: str, recipe: Recipe, count: int | None, dtype: torch.dtype = 
         recipe=recipe,
         negative=pretrained.PROMPT if real else words.conditioning(""),
         tuning=case(TUNING_SEED, min(2 if real else 4, count), 50),
-        cases=[case(MEASURED_SEED + first, min(BATCH, count - first), first) for first in range(0, count, BATCH)],
+        cases=[case(seed + first, min(BATCH, count - first), seed - MEASURED_SEED + first) for first in range(0, count, BATCH)],
         size=32 if real else 128,
         scale=scale,
         given=given,

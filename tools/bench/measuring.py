@@ -94,6 +94,10 @@ class Row:
             return [fmean(result[metric][:first]) for result in self.results]
         return [value for result in self.results for value in result[metric]]
 
+    def psnr(self) -> float:
+        """Of the pooled error, so that one picture that went wrong is not hidden by the others."""
+        return -10 * math.log10(fmean(10 ** (-psnr / 10) for psnr in self.values("psnr")))
+
     def mean(self, name: str) -> float:
         listed = isinstance(self.results[0][name], list)
         return fmean(self.values(name) if listed else [result[name] for result in self.results])

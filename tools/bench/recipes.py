@@ -21,12 +21,14 @@ class Recipe:
     steps: int = 28
     shift: float = 0.0  # 0 leaves the model's own
     cfg: float = 1.0
+    denoise: float = 1.0
     split: float = 0.0  # the share of the steps that the first of two samplers takes, on one schedule
     manual: tuple[tuple[float, ...], ...] = ()  # sigmas, for samplers that each add their own noise
 
     def __str__(self) -> str:
         shift = [f"shift {self.shift:g}"] * bool(self.shift)
-        return ", ".join([self.sampler, self.scheduler, *shift, *[f"CFG {self.cfg:g}"] * (self.cfg != 1)])
+        cfg, denoise = [f"CFG {self.cfg:g}"] * (self.cfg != 1), [f"denoise {self.denoise:g}"] * (self.denoise < 1)
+        return ", ".join([self.sampler, self.scheduler, *shift, *cfg, *denoise])
 
     def stages(self, model: Any, steps: int) -> list[tuple[Tensor, bool]]:
         """Each sampler's sigmas and whether it adds noise, for this many steps in all."""
@@ -34,7 +36,7 @@ class Recipe:
             ends = np.cumsum([len(sigmas) - 1 for sigmas in self.manual]) * steps / self.steps
             counts = np.diff([0, *ends.round().astype(int)])
             return [(_resampled(sigmas, count), True) for sigmas, count in zip(self.manual, counts, strict=True)]
-        sigmas = comfy.samplers.KSampler(model, steps, "cpu", self.sampler, self.scheduler).sigmas
+        sigmas = comfy.samplers.KSampler(model, steps, "cpu", self.sampler, self.scheduler, self.denoise).sigmas
         cut = round(self.split * steps)
         return [(sigmas[: cut + 1], True), (sigmas[cut:], False)] if cut else [(sigmas, True)]
 

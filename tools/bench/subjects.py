@@ -66,6 +66,8 @@ class Pictures(Subject):
         positive = case.inputs["positive"]
         empty = torch.zeros(len(positive[0][0]), 4, self.size // 8, self.size // 8)
         latent = comfy.sample.fix_empty_latent_channels(self.model, empty, 8)
+        if self.recipe.denoise < 1:
+            latent = case.inputs["start"]
         torch.manual_seed(case.seed)  # some samplers draw from the global generator
         model, sampler = plan.patch(self.model), comfy.samplers.sampler_object(self.recipe.sampler)
         for seed, (sigmas, adds_noise) in enumerate(self.recipe.stages(self.model, plan.steps), case.seed):

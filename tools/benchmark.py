@@ -9,10 +9,22 @@ import environment
 import inprocess
 
 MAX_PROMPT_BYTES = 1 << 20
-QUICK = ["matrix", "recipes", "audio", "roughness"]
-STUDIES = [*QUICK, "compare", "ablation", "calibration", "samplers", "overhead"]
-METHODS = ["fewer", "fora", "taylorseer", "spectrum", "speckcast", "pab", "easycache", "teacache", "paper", "tuned"]
-MODELS = ["pretrained", "flux", "sd35", "rough", "framepack"]
+QUICK = ["matrix", "recipes", "plans", "audio", "roughness"]
+STUDIES = [*QUICK, "sweep", "compare", "ablation", "calibration", "samplers", "overhead"]
+METHODS = [
+    "fewer",
+    "fora",
+    "taylorseer",
+    "spectrum",
+    "speckcast",
+    "postcache",
+    "pab",
+    "easycache",
+    "teacache",
+    "paper",
+    "tuned",
+]
+MODELS = ["pretrained", "flux", "sd35", "rough", "distilled", "framepack"]
 REGIMES = ["megapixel", "native"]
 
 
@@ -75,7 +87,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument_group("miniatures").add_argument
     add("--miniature", type=miniature, nargs="+", default=MODELS, help=f"{', '.join(MODELS)}, or a file")
     add("--regime", choices=REGIMES, nargs="+", default=REGIMES)
-    add("--study", choices=[*STUDIES, "quick", "all"], nargs="+", default=["compare"])
+    add("--study", choices=[*STUDIES, "quick", "all", "real-size"], nargs="+", default=["compare"])
     add = parser.add_argument_group("your own model").add_argument
     add("--model", type=weights, help="a diffusion model, or a FramePack file or folder")
     add("--prompts", type=existing, help="UTF-8 text with one prompt on each line")

@@ -1,68 +1,77 @@
-"""One run under any method: one decision for each evaluation, shared by all of its branches."""
+"""One run under any method. It owns each evaluation, and makes one decision for all of its branches."""
 
-import math
-from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from .forecast import History
 from .reasons import Reason
 from .record import Record, Step
 from .settings import CacheSettings
-from .state import Branch, State
 from .tensors import fetch
 from .trajectory import Trajectory
 
-Readings = dict[Hashable, np.ndarray]
+Unread = TypeVar("Unread")  # small tensors that wait on the device until the next decision reads them
+Probe = Callable[[], Iterator[Tensor]]  # starts the network, for the first block's input under each conditioning
 
 
-class Method(ABC):
-    """A signal, a policy, a predictor and perhaps a correction."""
+class Branch(NamedTuple):
+    """One conditioning list in one guidance pass."""
 
-    least_history = 1  # computed steps, before a branch can be forecast
-    accumulated = threshold = 0.0  # how near the next computed step is, for the record
+    role: int  # its place among the pass's lists: 0 is the positive
+    signature: Hashable  # all that must stay the same for its past to predict it
+    repeat: int  # how many earlier passes of the evaluation had that signature
 
-    def __init__(self, settings: CacheSettings, trajectory: Trajectory, record: Record) -> None:
-        self.settings, self.trajectory, self.record, self.state = settings, trajectory, record, State()
+
+@dataclass
+class Evaluation:
+    """One call by the sampler."""
+
+    x: Tensor
+    timestep: Tensor
+    mask: Tensor | None = None
+    step: Step | None = None  # once it is decided
+    passes: list[list[Branch]] = field(default_factory=list)
+
+    @property
+    def branches(self) -> list[Branch]:
+        return [branch for branches in self.passes for branch in branches]
+
+
+@dataclass
+class Method(Generic[Unread]):
+    """This base serves a run that is off from its start, of which nothing is ever asked."""
+
+    settings: CacheSettings
+    trajectory: Trajectory
+    record: Record
 
     @property
     def evaluations(self) -> int:
         """How many the run is expected to make."""
         return self.trajectory.steps
 
-    def allow_for_changing_mask(self) -> None:
-        return
-
-    def measure(self, x: Tensor) -> None:
-        """Leaves what `decide` needs of the sampler's latent in `state.unread`."""
-        return
-
-    @abstractmethod
-    def decide(self, sigma: float, readings: Readings) -> Reason | None:
-        """Why the policy computes this evaluation, or None."""
-
-    @abstractmethod
-    def weights(self, branch: Branch, key: Hashable, sigma: float) -> Sequence[float]:
-        """The forecast from one of the branch's histories, as a weight for each value."""
-
     def is_last(self, sigma: float) -> bool:
         return self.trajectory.step_of(sigma) >= self.trajectory.steps - 1
 
-    def corrected(self, x: Tensor) -> Tensor:
-        return x
-
-    @abstractmethod
-    def commit(self, step: Step, branches: list[Branch], guided: Tensor) -> Tensor:
-        """Ends an evaluation. Returns the prediction for the sampler."""
-
-    def finish(self) -> Tensor | None:
-        """What is still to be added to the sampler's result."""
+    def offset(self) -> Tensor | None:
+        """From the sampler's latent to the best estimate of the uncached run's, as a new tensor."""
         return None
+
+    def decide(self, now: Evaluation, probe: Probe, unread: Unread | None) -> Step:
+        """Holds the evaluation's one wait for the device. The step has a reason if it is to be computed."""
+        raise NotImplementedError
+
+    def why_no_forecast(self, branch: Branch, sigma: float) -> Reason | None:
+        raise NotImplementedError
+
+    def commit(self, now: Evaluation, guided: Tensor, learn: bool) -> tuple[Tensor, Unread]:
+        """Ends an evaluation, and returns the prediction for the sampler. `learn` is whether the model gave it."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Frees every tensor, as an error's traceback may keep the method alive."""
 
 
 class Unforeseen(BaseException):
@@ -70,22 +79,15 @@ class Unforeseen(BaseException):
 
 
 @dataclass
-class Evaluation:
-    sigma: float | None = None  # known once it is decided
-    reason: Reason | None = None
-    peak: float = 0.0  # of all that is cached
-    passes: int = 0
-    seen: Counter[Hashable] = field(default_factory=Counter)
-    branches: dict[Hashable, Branch] = field(default_factory=dict)
-
-
-@dataclass
 class Engine:
-    method: Method
+    """For each evaluation: `begin`, then `decide` and `begin_pass` in each guidance pass, and then `commit`."""
+
+    method: Method[Any]
     off: Reason | None = None  # why nothing more can be skipped, or need be cached
     forced: Reason | None = None  # why every step is computed, though still cached
     section: int = 0
-    now: Evaluation = field(default_factory=Evaluation)
+    _now: Evaluation = field(init=False)
+    _unread: Any = None
     _skipped: int = 0  # in a row
     _has_skipped: bool = False
 
@@ -94,84 +96,65 @@ class Engine:
         """Off, with no correction to carry on."""
         return bool(self.off) and not self._has_skipped
 
-    def decide(self, timestep: Tensor, x: Tensor) -> None:
-        """The evaluation's one wait for the device."""
-        method, state, now = self.method, self.method.state, self.now
-        if not self._idle:
-            method.measure(x)
-        peaks = [peak.to(x.device) for history in self._histories() for peak in history.peaks]
-        highest = torch.stack([x.new_zeros((), dtype=torch.float32), *peaks]).max()
-        readings = fetch({"sigma": timestep, "peak": highest, **state.unread})
-        state.unread.clear()
-        now.sigma, now.peak = float(readings["sigma"][0]), float(readings["peak"][0])
-        now.reason = self.off if self._idle else self._reason(now.sigma, method.decide(now.sigma, readings))
-        if not math.isfinite(now.peak):
-            now.reason = now.reason or Reason.NOT_FINITE
+    def begin(self, x: Tensor, timestep: Tensor, mask: Tensor | None) -> Tensor:
+        """Returns the latent to evaluate."""
+        self._now = Evaluation(x, timestep, mask)
+        offset = self.method.offset()
+        return x if offset is None else (offset if mask is None else offset.mul_(mask)).add_(x).to(x.dtype)
 
-    def _reason(self, sigma: float, policy: Reason | None) -> Reason | None:
+    def decide(self, probe: Probe) -> Step:
+        """The first call decides, and later ones get the same step."""
+        now = self._now
+        if now.step is None:
+            if self.off:
+                now.step = Step(float(fetch([now.timestep])[0][0]), self.off)
+            else:
+                now.step = self.method.decide(now, probe, self._unread)
+                now.step.reason = self._limited(now.step.sigma, now.step.reason)
+            now.step.section = self.section
+        return now.step
+
+    def _limited(self, sigma: float, reason: Reason | None) -> Reason | None:
+        """The method's decision, within the limits that the artist set."""
         method, settings = self.method, self.method.settings
-        if self.off:
-            return self.off
-        if policy is Reason.CALIBRATING:
-            return policy
         if method.is_last(sigma):
             return Reason.LAST
         if not settings.may_skip_at(method.trajectory.position(sigma)):
             return Reason.OUTSIDE_RANGE
-        if self.forced and policy is not Reason.WARM_UP:
+        if self.forced and reason is not Reason.WARM_UP:
             return self.forced
-        return policy or (Reason.SKIP_CAP if 0 < settings.max_consecutive_skips <= self._skipped else None)
+        return reason or (Reason.SKIP_CAP if 0 < settings.max_consecutive_skips <= self._skipped else None)
 
-    def _histories(self) -> list[History]:
-        return [history for branch in self.method.state.branches.values() for history in branch.histories.values()]
-
-    def begin_pass(self, signatures: dict[int, Hashable]) -> dict[int, Branch]:
-        """The pass's branches. One that cannot be forecast makes the evaluation a computed one."""
-        now, branches = self.now, {}
-        for index, signature in signatures.items():
-            now.seen[signature] += 1
-            key = signature, now.seen[signature]
-            branches[index] = now.branches[key] = self.method.state.branches.setdefault(key, Branch(index))
-            if now.reason is None and (reason := self._force_reason(branches[index])):
-                self.compute(reason)
-        now.passes += 1
+    def begin_pass(self, signatures: dict[int, Hashable]) -> list[Branch]:
+        """The pass's branches. One that cannot be forecast makes the whole evaluation a computed one."""
+        now, step = self._now, self._now.step
+        assert step
+        earlier = [branch.signature for branch in now.branches]
+        branches = [Branch(role, signature, earlier.count(signature)) for role, signature in signatures.items()]
+        if not step.computed:
+            reasons = (self.method.why_no_forecast(branch, step.sigma) for branch in branches)
+            step.reason = self.off or next(filter(None, reasons), None)
+            if step.computed and now.passes:  # guidance would magnify a computed pass's mismatch with a forecast one
+                now.passes = []
+                raise Unforeseen
+        now.passes.append(branches)
         return branches
 
-    def _force_reason(self, branch: Branch) -> Reason | None:
-        lengths = [len(history.times) for history in branch.histories.values()]
-        if branch.force or min(lengths, default=0) < self.method.least_history:
-            return branch.force or Reason.CHANGED
-        assert self.now.sigma is not None
-        for key, history in branch.histories.items():
-            if not history.stays_finite(self.method.weights(branch, key, self.now.sigma), self.now.peak):
-                return Reason.NOT_FINITE
-        return None
-
-    def compute(self, reason: Reason) -> None:
-        """Guidance amplifies the mismatch of a computed pass with a forecast one, so earlier passes are redone."""
-        now = self.now
-        if now.reason is None:
-            now.reason = reason
-            if now.passes:
-                self.now = Evaluation(now.sigma, reason, now.peak)
-                raise Unforeseen
-
     def stop(self, reason: Reason) -> None:
-        """Nothing more is skipped, and nothing is learned from this evaluation."""
+        """Nothing more is skipped, and nothing more is learned."""
         self.off = self.off or reason
-        for branch in self.now.branches.values():
-            branch.latest.clear()
 
     def commit(self, guided: Tensor) -> Tensor:
-        method, now, self.now = self.method, self.now, Evaluation()
-        assert now.sigma is not None
-        reason = now.reason if now.passes and not self._idle else self.off or Reason.BYPASSED
-        step = Step(now.sigma, reason, method.accumulated, method.threshold, self.section)
-        method.record.steps.append(step)
-        if not self._idle:
-            guided = method.commit(step, list(now.branches.values()), guided)
+        now = self._now
+        if not now.passes:
+            self.stop(Reason.BYPASSED)
+        step = self.decide(lambda: iter(()))
+        if step.computed:
+            step.reason = self.off or step.reason
+        self.method.record.steps.append(step)
         self._has_skipped |= not step.computed
         self._skipped = 0 if step.computed else self._skipped + 1
-        if step.computed:
-            method.state.keep_only(now.branches)
+        if not self._idle:
+            guided, self._unread = self.method.commit(now, guided, step.computed and not self.off)
+        del self._now
         return guided

@@ -1,7 +1,7 @@
 """Ways to read large tensors cheaply."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -16,17 +16,12 @@ def float_slices(*tensors: Tensor) -> Iterator[list[Tensor]]:
         yield [piece.to(tensors[0].device, torch.float32) for piece in pieces]
 
 
-def subsample(tensor: Tensor, size: int) -> Tensor:
+def subsample(tensor: Tensor, size: int = 1 << 13) -> Tensor:
     """A copy of at most `size` elements. The stride shares no factor with any axis, so it meets every channel."""
     stride = math.ceil(tensor.numel() / size)
     while math.gcd(stride, tensor.numel()) > 1:
         stride += 1
     return tensor.flatten()[::stride].clone()
-
-
-def peak(tensor: Tensor) -> Tensor:
-    """The largest magnitude, or NaN."""
-    return torch.linalg.vector_norm(tensor, math.inf).float()
 
 
 def weighted_sum(weights: Sequence[float], values: Sequence[Tensor], device: torch.device) -> Tensor:
@@ -38,9 +33,7 @@ def weighted_sum(weights: Sequence[float], values: Sequence[Tensor], device: tor
     return total
 
 
-def fetch(tensors: dict[Hashable, Tensor]) -> dict[Hashable, np.ndarray]:
+def fetch(tensors: Sequence[Tensor]) -> list[np.ndarray]:
     """Brings small tensors to the CPU, flattened, in one transfer and so with one wait."""
-    device = next(iter(tensors.values())).device
-    joined = torch.cat([tensor.flatten().to(device, torch.float32) for tensor in tensors.values()]).cpu()
-    parts = joined.double().split([tensor.numel() for tensor in tensors.values()])
-    return {name: part.numpy() for name, part in zip(tensors, parts, strict=True)}
+    joined = torch.cat([tensor.flatten().to(tensors[0].device, torch.float32) for tensor in tensors]).cpu()
+    return [part.numpy() for part in joined.double().split([tensor.numel() for tensor in tensors])]

@@ -1,11 +1,13 @@
 """One guidance pass as the host hands it over, and what must stay the same for its past to predict it."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
+
+from .controls import chain_of, show_level
 
 Cond = dict[str, Any]
 
@@ -20,13 +22,6 @@ def network_of(model: Any) -> nn.Module:
 def _within(sigma: float, highest: float, lowest: float) -> bool:
     """In float32, as the host compares."""
     return bool(np.float32(lowest) <= np.float32(sigma) <= np.float32(highest))
-
-
-def _controls(cond: Cond) -> Iterator[Any]:
-    control = cond.get("control")
-    while control is not None:
-        yield control
-        control = getattr(control, "previous_controlnet", None)
 
 
 @dataclass(frozen=True)
@@ -55,11 +50,11 @@ class Call:
     def keeps_state(self) -> bool:
         return any(key == "ar_state" or "kv_cache" in str(key) for key in self.options)
 
-    def signatures(self, sigma: float, by_window: bool) -> dict[int, Hashable]:
+    def signatures(self, sigma: float, window: tuple[int, ...]) -> dict[int, Hashable]:
         """By index, for each list that has an active conditioning."""
         hooked = tuple((kind, *slots) for kind, slots in self.options.get("patches_replace", {}).items())
         patched = tuple((kind, len(patches)) for kind, patches in self.options.get("patches", {}).items())
-        shared = (id(self.model), self.x.shape, by_window and self.window, hooked, patched)
+        shared = (id(self.model), self.x.shape, window, hooked, patched)
         signatures: dict[int, Hashable] = {}
         for index, conds in enumerate(self.conds):
             active = [
@@ -70,8 +65,11 @@ class Call:
         return signatures
 
     def _describe(self, cond: Cond, sigma: float) -> Hashable:
-        ranges = (getattr(control, "timestep_range", None) for control in _controls(cond))
-        controls = tuple(span is None or _within(sigma, *span) for span in ranges)
+        controls = tuple(
+            show_level(control, self.x, self.timestep, self.options)
+            and _within(sigma, *(getattr(control, "timestep_range", None) or (np.inf, 0)))
+            for control in chain_of(cond.get("control"))
+        )
         strengths: tuple[float, ...] = ()
         if hooks := cond.get("hooks"):
             # Keyframes count the steps they have seen, so they advance on skipped ones too. Twice is harmless.

@@ -13,11 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..caching.solver import LAGS, Solver
+from ..caching.tuned.solver import Solver
 
 Sampler = Any
 ModelSampling = Any
 
+LAGS = 16  # evaluations; ComfyUI's multistep samplers reach back four, and some echo for longer
 LOUD = 2.0**50  # so far above the sampler's own noise that one run shows both
 MOST_PER_STEP = 12  # evaluations
 # The stand-in latent's columns. Evaluation k predicts LOUD in column k % LAGS, and its negative in the next LAGS.
@@ -116,4 +117,6 @@ def _recurrence(rows: np.ndarray, sigmas: np.ndarray, mix: np.ndarray, cfg: floa
     columns = (np.arange(len(rows))[:, None] - 1 - np.arange(LAGS)) % LAGS
     gains = np.stack([np.take_along_axis(added, first + columns, 1) for first in (0, LAGS)], 1) / LOUD
     fresh = added[:-1, QUIET:].std(1) / sigmas.clip(1e-12)
-    return Solver(sigmas, carry, gains if abs(gains[:, 1]).max() > 1e-6 else gains[:, :1], fresh, cfg)
+    outputs = 2 if abs(gains[:, 1]).max() > 1e-6 else 1
+    lags = 1 + np.flatnonzero(abs(gains).max((0, 1)) > 1e-4).max(initial=0)
+    return Solver(sigmas, carry, gains[:, :outputs, :lags], fresh, cfg)

@@ -1,15 +1,15 @@
 """How a method reads and skips a guidance pass. `paper`'s way is in blocks/skipping.py."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..caching.engine import Method
-from ..caching.state import Branch
-from ..caching.tuned import Tuned
+from ..caching.engine import Branch, Method
+from ..caching.record import Step
+from ..caching.tuned.method import Tuned
 from .calls import Call
 
 Executor = Any
@@ -20,20 +20,18 @@ KEY = "oricache"
 
 @dataclass
 class Passes:
-    """These change nothing, as in calibration."""
+    """These change nothing, as when the cache is off."""
 
-    method: Method
-    reads_blocks = False
+    method: Method[Any]
+    whole = False  # whether the method works on whole predictions, above tiles and context windows
 
     def install(self, wrap: Wrap) -> None:
-        pass
+        return
 
-    def probe(self, call: Call) -> None:
-        pass
+    def probes(self, call: Call) -> Iterator[Tensor]:
+        return iter(())
 
-    def run(
-        self, executor: Executor, call: Call, branches: dict[int, Branch], sigma: float, skip: bool
-    ) -> list[Tensor]:
+    def run(self, executor: Executor, call: Call, branches: list[Branch], step: Step) -> list[Tensor]:
         return executor(*call.arguments)
 
 
@@ -42,16 +40,13 @@ class WholePasses(Passes):
     """`tuned` forecasts a pass's predictions, and never enters the network."""
 
     method: Tuned
+    whole = True
 
-    def run(
-        self, executor: Executor, call: Call, branches: dict[int, Branch], sigma: float, skip: bool
-    ) -> list[Tensor]:
-        if skip:
-            return [
-                self.method.forecast(branches[index], sigma, call.x) if index in branches else torch.zeros_like(call.x)
-                for index in range(len(call.conds))
-            ]
+    def run(self, executor: Executor, call: Call, branches: list[Branch], step: Step) -> list[Tensor]:
+        if not step.computed:
+            forecasts = {branch.role: self.method.forecast(branch, call.x) for branch in branches}
+            return [forecasts[i] if i in forecasts else torch.zeros_like(call.x) for i in range(len(call.conds))]
         predictions = executor(*call.arguments)
-        for index, branch in branches.items():
-            self.method.observe(branch, sigma, call.x, predictions[index])
+        for branch in branches:
+            self.method.observe(branch, call.x, predictions[branch.role])
         return predictions

@@ -1,31 +1,38 @@
 """Puts OriCache on a model, and starts each of its runs."""
 
+import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 from comfy.patcher_extension import WrappersMP
 from torch import Tensor
 
-from ..caching.calibration import Calibration
+from ..caching.engine import Engine, Method
 from ..caching.paper.oricache import OriCache
 from ..caching.paper.residual import ResidualMethod
-from ..caching.profile import Part, Profile, parse_profile
 from ..caching.reasons import Reason
 from ..caching.record import Record
 from ..caching.settings import ARCacheSettings, OriCacheSettings
-from ..caching.stream import Stream
 from ..caching.trajectory import Trajectory
-from ..caching.tuned import Tuned
+from ..caching.tuned.method import Tuned
+from ..caching.tuned.plan import Planner
+from ..caching.tuned.profile import Profile, parse_profile
+from ..caching.tuned.solver import Solver
+from ..caching.tuned.stream import Stream
+from ..reporting.names import model_name
 from ..reporting.store import reporting
+from . import widgets_above
 from .adapter import Guider, Run
 from .calls import network_of
 from .dry_run import Sampler, solver_of
 from .passes import KEY, Executor, Passes, WholePasses
-from .profiles import Calibrated, identity
-from .rivals import STOCK_CACHES
-from .schedule import ModelPatcher, streams_of, trajectory_of
+from .pieces import Pieces
+from .profiles import Calibration, Ends, identity
+from .rivals import STOCK_CACHES, Rivals
+from .schedule import ModelPatcher, packed_shape, resampled, streams_of, trajectory_of
+from .switches import switches_of
 
 STATEFUL_NETWORKS = {"CausalWanModel"}
 
@@ -74,41 +81,62 @@ def start_run(
     shapes: Sequence[Sequence[int]],
     paper: Callable[[Trajectory], ResidualMethod],
     profile: Profile | None = None,
-    on_measured: Callable[[Part], None] | None = None,
     section: int = 0,
     forced: Reason | None = None,
+    open_share: float = 1.0,
+    whole: bool = False,
 ) -> Run:
-    """`paper` makes the node's published method. With `on_measured`, the run calibrates instead."""
-    patcher = guider.model_patcher
-    settings, sampling = record.settings, patcher.get_model_object("model_sampling")
+    """`paper` makes the node's published method. `whole` says that the sigmas are no part of a longer schedule."""
+    patcher, settings = guider.model_patcher, record.settings
     assert isinstance(settings, OriCacheSettings | ARCacheSettings)
-    trajectory = trajectory_of(sigmas.tolist(), sampling)
-    off = Reason.OFF if not (settings.tau or on_measured) else _why_off(patcher, trajectory)
-    paper_runs = settings.method == "paper" and not (off or on_measured)
-    record.probe = "none" if off else "first block" if paper_runs else "predictions"
-    if paper_runs:
-        from .blocks.skipping import BlockPasses
+    sampling, cfg = patcher.get_model_object("model_sampling"), getattr(guider, "cfg", 1.0)
+    trajectory = Trajectory(sigmas.tolist()) if whole else trajectory_of(sigmas.tolist(), sampling)
+    off = _why_off(settings, patcher, trajectory)
+    published = settings.method == "paper" and not off
+    record.probe = "none" if off else "first block" if published else "predictions"
 
-        if profile:
-            record.note("The profile is not used, as it serves method=tuned alone.")
-        return Run(lambda: BlockPasses(paper(trajectory), shapes), off, on_step, section, forced)
-    solver = None if off else solver_of(sampler, sigmas, sampling, getattr(guider, "cfg", 1.0))
-    streams: Sequence[Stream] = streams_of(patcher, shapes)
-    if on_measured:
-        method = partial(Calibration, settings, trajectory, record, streams, solver, shapes, on_measured)
-        return Run(lambda: Passes(method()), off, on_step, section, forced)
-    if profile and not off:
+    streams: Sequence[Stream] = [replace(one, open_share=open_share) for one in streams_of(patcher, shapes)]
+    if profile and published:
+        record.note("The profile is not used, as it serves method=tuned alone.")
+    elif profile and not off:
         streams, note = profile.applied(*identity(patcher), trajectory, streams)
         record.note(note)
-    return Run(lambda: WholePasses(Tuned(settings, trajectory, record, streams, solver)), off, on_step, section, forced)
+
+    above = [] if off else [*widgets_above.in_graph(), *widgets_above.in_objects(guider.conds, guider.model_options)]
+    switches = switches_of(above, sampling, trajectory)
+    tried = None if off or published else solver_of(sampler, sigmas, sampling, cfg)
+    rivals = Rivals(patcher, guider.model_options, sampler, above, trajectory, tried)
+
+    @functools.cache
+    def shortened(steps: int) -> Solver | None:
+        return solver_of(sampler, resampled(trajectory.sigmas, steps), sampling, cfg)
+
+    def passes_for(rest: Trajectory | None) -> Passes:
+        path = rest or trajectory
+        if published:
+            from .blocks.skipping import BlockPasses
+
+            return BlockPasses(paper(path), shapes)
+        solver = (None if rest else tried) or Solver.euler(path.levels, np.zeros(path.steps), streams[0], cfg)
+        return WholePasses(Tuned(Planner(settings, path, streams, switches, shortened), solver, record))
+
+    def new_run(rest: Trajectory | None) -> tuple[Engine, Passes]:
+        passes = Passes(Method(settings, rest or trajectory, record)) if off else passes_for(rest)
+        return Engine(passes.method, off, forced, section), passes
+
+    return Run(Pieces(new_run, packed_shape(shapes), len(shapes) > 1), rivals, record, on_step)
 
 
-def _why_off(patcher: ModelPatcher, trajectory: Trajectory) -> Reason | None:
+def _why_off(settings: OriCacheSettings | ARCacheSettings, patcher: ModelPatcher, path: Trajectory) -> Reason | None:
+    if getattr(settings, "calibrate", False):
+        return Reason.CALIBRATING
+    if not settings.tau:
+        return Reason.OFF
     if type(network_of(patcher.model)).__name__ in STATEFUL_NETWORKS:
         return Reason.STATEFUL
-    if trajectory.steps < 1:
+    if path.steps < 1:
         return Reason.FEW_STEPS
-    return Reason.RISING if (trajectory.levels[1:] > trajectory.levels[:-1]).any() else None
+    return Reason.RISING if (path.levels[1:] > path.levels[:-1]).any() else None
 
 
 @dataclass(frozen=True)
@@ -117,7 +145,7 @@ class _Patch:
     node_id: str | None
     records: list[Record] | None
     profile: Profile | None
-    calibrated: Calibrated = field(default_factory=Calibrated)
+    calibration: Calibration = field(default_factory=Calibration)
 
     def sample(
         self,
@@ -130,25 +158,21 @@ class _Patch:
         **kwargs: Any,
     ) -> Tensor:
         """The OUTER_SAMPLE wrapper."""
-        patcher, settings = executor.class_obj.model_patcher, self.settings
-        record = Record("OriCache", type(patcher.model).__name__, settings, expected=len(sigmas) - 1)
+        guider, settings = executor.class_obj, self.settings
+        patcher, shapes = guider.model_patcher, kwargs.get("latent_shapes") or [noise.shape]
+        record = Record("OriCache", model_name(patcher.model), settings, expected=len(sigmas) - 1)
         if self.records is not None:
             self.records.append(record)
 
-        def on_measured(part: Part) -> None:
-            record.profile = self.calibrated.add(patcher, part)
+        def paper(path: Trajectory) -> OriCache:
+            return OriCache(settings, path, record, settings.tau)
 
         with reporting(record, self.node_id) as on_step:
-            shapes = kwargs.get("latent_shapes") or [noise.shape]
-            run = start_run(
-                executor.class_obj,
-                record,
-                on_step,
-                sampler,
-                sigmas,
-                shapes,
-                lambda path: OriCache(settings, path, record, settings.tau),
-                self.profile,
-                on_measured if settings.calibrate else None,
-            )
-            return run.sample(executor, noise, latent, sampler, sigmas, *args, **kwargs)
+            run = start_run(guider, record, on_step, sampler, sigmas, shapes, paper, self.profile)
+            if not settings.calibrate:
+                return run.sample(executor, noise, latent, sampler, sigmas, *args, **kwargs)
+            mask, callback, *rest = args
+            ends = Ends(callback)
+            result = run.sample(executor, noise, latent, sampler, sigmas, mask, ends, *rest, **kwargs)
+            record.profile = self.calibration.add(patcher, shapes, sigmas, ends)
+            return result

@@ -1,17 +1,30 @@
-"""Other caches on the same model. Two at once forecast from each other's forecasts, so only one may act."""
+"""Other things that skip. Two at once forecast from each other's forecasts, so only one may act."""
 
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from comfy.patcher_extension import WrappersMP
+from torch import nn
 
-from .calls import COMPILE_KEY
+from ..caching.engine import Branch
+from ..caching.trajectory import Trajectory
+from ..caching.tuned.solver import Solver
+from .calls import COMPILE_KEY, network_of
+from .passes import Executor, Wrap
+from .widgets_above import Setting
 
 ModelOptions = dict[str, Any]
 
 STOCK_CACHES = {"easycache": "EasyCache", "lazycache": "LazyCache"}
-_KNOWN = re.compile(r"(?:tea|mag|fb|first_?block|deep|sea|step|db)_?cache|cache_?dit|spectrum|taylor_?seer", re.I)
+_KNOWN = re.compile(
+    r"(?:tea|mag|fb|first_?block|deep|sea|step|db)_?cache|cache_?dit|spectrum|taylor_?seer|(?<![a-z])fsampler", re.I
+)
+_THRESHOLD = re.compile(r"cache_threshold|residual_diff_threshold")  # of a loader's own cache
 _AROUND_THE_NETWORK = (WrappersMP.APPLY_MODEL, WrappersMP.DIFFUSION_MODEL)
+_MOST_BLOCKS = 0.85  # a call that runs fewer of them than this share of another call's has skipped some
 
 
 def remove_stock_caches(options: ModelOptions) -> list[str]:
@@ -21,21 +34,140 @@ def remove_stock_caches(options: ModelOptions) -> list[str]:
 
 
 def _name(function: Any) -> str:
-    return getattr(function, "__qualname__", type(function).__name__)
+    function = getattr(function, "func", function)
+    return getattr(function, "__qualname__", type(function).__name__).split(".<locals>")[0]
 
 
-def named_rival(options: ModelOptions) -> str | None:
-    """Another pack's cache, which cannot be taken off, by the names that it left on the model."""
-    transformer = options["transformer_options"]
-    names = [_name(options.get("model_function_wrapper")), *transformer]
-    names += [key for keyed in transformer["wrappers"].values() for key, functions in keyed.items() if functions]
-    return next((found[0] for name in names if (found := _KNOWN.search(str(name)))), None)
+def _pack(function: Any) -> str:
+    """Its pack's folder, and the modules within."""
+    return str(getattr(getattr(function, "func", function), "__module__", "")).rpartition("custom_nodes")[2]
 
 
-def suspects(options: ModelOptions) -> dict[str, str]:
-    """Wrappers that could answer without calling the network, by the innermost wrapper type that would show it."""
-    wrappers = options["transformer_options"]["wrappers"]
-    found = {kind: [key for key in wrappers.get(kind, ()) if key != COMPILE_KEY] for kind in _AROUND_THE_NETWORK}
-    if "model_function_wrapper" in options:
-        found[WrappersMP.APPLY_MODEL].append(_name(options["model_function_wrapper"]))
-    return {kind: " or ".join(map(str, names)) for kind, names in found.items() if names}
+def _is_stock(thing: Any) -> bool:
+    return _pack(thing).split(".")[0] in ("comfy", "torch")
+
+
+def _cache_note(name: str) -> str:
+    return f"Another cache ({name}) is on this model, and acted alone. Remove it to use this one."
+
+
+def _left_behind(name: str) -> str:
+    return f"{_cache_note(name)} If its node is gone already, restart ComfyUI: it stays on a loaded model."
+
+
+def _sampler_note(name: str) -> str:
+    return f"The sampler ({name}) skips steps by itself, and acted alone. Choose another sampler to use this cache."
+
+
+def _blocks(module: nn.Module) -> list[nn.Module]:
+    """The members of the network's outermost lists of modules."""
+    if isinstance(module, nn.ModuleList):
+        return list(module)
+    return [block for child in module.children() for block in _blocks(child)]
+
+
+class Rivals:
+    """Finds them by name before a run, and by what they do during it. Each finding is a note for the record."""
+
+    def __init__(
+        self,
+        patcher: Any,
+        options: ModelOptions,
+        sampler: Any,
+        settings: Sequence[Setting],
+        trajectory: Trajectory,
+        tried: Solver | None,
+    ) -> None:
+        """`tried` is what a dry run found of the sampler."""
+        self._network = patcher.get_model_object("diffusion_model")
+        self._network = getattr(self._network, "_orig_mod", self._network)
+        self._sampler = getattr(sampler, "sampler_function", sampler)
+        self._blocks = _blocks(self._network)
+        modules = [(module, name) for module in (self._network, *self._blocks) for name in ("forward", "forward_orig")]
+        methods = [getattr(module, name) for module, name in modules if hasattr(module, name)]
+        methods += [one for key, one in patcher.object_patches.items() if key.endswith(("forward", "forward_orig"))]
+        self._replaced = [method for method in methods if not _is_stock(method)]
+        self.known = self._by_name(options, settings)
+        if not self.known and tried and any(map(trajectory.leaps, tried.sigmas, tried.sigmas[1:])):
+            self.known = _sampler_note(_name(self._sampler))
+
+        self._suspects: dict[str, str] = {}  # by the innermost type of wrapper that would show them
+        self._reached: set[str] = set()  # the types that this pass came through
+        self._ever_reached: set[str] = set()
+        self._inside = ""  # the suspects within the network
+        self._ran: set[int] = set()  # the blocks that have done work in this call of the network
+        self._calls: list[int] = []  # how many ran, in each call of this pass
+        self._extremes: dict[tuple[Branch, ...], tuple[int, int]] = {}  # the fewest and the most, for each pass
+        self._sigma: float | None = None
+
+    def _by_name(self, options: ModelOptions, settings: Sequence[Setting]) -> str | None:
+        transformer = options["transformer_options"]
+        names = [_name(options.get("model_function_wrapper")), *transformer]
+        names += [key for keyed in transformer.get("wrappers", {}).values() for key, listed in keyed.items() if listed]
+        loaders = [one.owner for one in settings if _THRESHOLD.fullmatch(one.name) and one.value > 0]
+        for note, candidates in (
+            (_cache_note, names),
+            (_left_behind, [f"{_pack(method)} {_name(method)}" for method in self._replaced]),
+            (_sampler_note, [f"{_pack(self._sampler)} {_name(self._sampler)}"]),
+        ):
+            if found := _KNOWN.search(" ".join(map(str, candidates))):
+                return note(found[0])
+        return _cache_note(f"in {loaders[0]}") if loaders else None
+
+    def in_sampler(self, trajectory: Trajectory, sigma: float) -> str | None:
+        before, self._sigma = self._sigma, sigma
+        return _sampler_note(_name(self._sampler)) if before and trajectory.leaps(before, sigma) else None
+
+    @contextmanager
+    def watching(self, options: ModelOptions, wrap: Wrap) -> Iterator[None]:
+        """Nothing is added to a model that no other pack has touched."""
+        transformer = options["transformer_options"]
+        wrappers = {kind: transformer["wrappers"].get(kind, {}) for kind in _AROUND_THE_NETWORK}
+        found = {kind: [str(key) for key in keyed if key != COMPILE_KEY] for kind, keyed in wrappers.items()}
+        if "model_function_wrapper" in options:
+            found[WrappersMP.APPLY_MODEL].append(_name(options["model_function_wrapper"]))
+        self._suspects = {kind: " or ".join(names) for kind, names in found.items() if names}
+        for kind in self._suspects:
+            wrap(kind, partial(self._note_reached, kind))
+
+        hooks = transformer.get("patches_replace", {}).get("dit", {}).values()
+        self._inside = " or ".join(sorted({*map(_name, [*self._replaced, *hooks]), *self._suspects.values()}))
+        with ExitStack() as handles:
+            if self._inside and COMPILE_KEY not in wrappers[WrappersMP.APPLY_MODEL]:  # hooks would break its graph
+                wrap(WrappersMP.APPLY_MODEL, self._count_blocks)
+                stock = [block for block in self._blocks if _is_stock(type(block))]  # not an adapter's added ones
+                for index, block in enumerate(stock or self._blocks):
+                    for layer in block.modules():
+                        if hasattr(layer, "in_features"):
+                            handles.enter_context(layer.register_forward_hook(partial(self._note_ran, index)))
+            yield
+
+    def _note_reached(self, kind: str, executor: Executor, *args: Any, **kwargs: Any) -> Any:
+        self._reached.add(kind)
+        return executor(*args, **kwargs)
+
+    def _note_ran(self, block: int, *_: Any) -> None:
+        self._ran.add(block)
+
+    def _count_blocks(self, executor: Executor, *args: Any, **kwargs: Any) -> Any:
+        if network_of(executor.class_obj) is not self._network:  # a second model, or another device's copy
+            return executor(*args, **kwargs)
+        self._ran = set()
+        prediction = executor(*args, **kwargs)
+        self._calls.append(len(self._ran))
+        return prediction
+
+    def in_pass(self, computed: Sequence[Branch]) -> str | None:
+        """After each guidance pass, with its branches if it was meant to be computed."""
+        reached, calls, self._reached, self._calls = self._reached, self._calls, set(), []
+        if not computed:
+            return None
+        if bypassed := self._ever_reached - reached:
+            return _cache_note(self._suspects[min(bypassed)])
+        self._ever_reached |= reached
+        if calls:
+            calls += self._extremes.get(tuple(computed), ())
+            self._extremes[tuple(computed)] = min(calls), max(calls)
+            if min(calls) < _MOST_BLOCKS * max(calls):
+                return (_left_behind if self._replaced else _cache_note)(self._inside)
+        return None

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import comfy.model_sampling
 import comfy.samplers
 import numpy as np
+import torch
 
-from ..caching.stream import Stream
 from ..caching.trajectory import TOLERANCE, Trajectory
+from ..caching.tuned.stream import Stream
 
 ModelPatcher = Any
 ModelSampling = Any
@@ -40,17 +40,39 @@ def trajectory_of(sigmas: Sequence[float], sampling: ModelSampling) -> Trajector
     return guesses[2]  # the simple scheduler's best
 
 
+def resampled(sigmas: Sequence[float], steps: int) -> torch.Tensor:
+    """The same curve of noise levels, in another number of steps."""
+    return torch.tensor(np.interp(np.linspace(0, len(sigmas) - 1, steps + 1), range(len(sigmas)), sigmas)).float()
+
+
+def packed_shape(shapes: Sequence[Sequence[int]]) -> torch.Size:
+    """Of the sampler's latent, from its streams'."""
+    return torch.Size([shapes[0][0], 1, sum(math.prod(shape[1:]) for shape in shapes)] if shapes[1:] else shapes[0])
+
+
+def _kind(sampling: ModelSampling, model: Any) -> tuple[bool, float]:
+    """Whether it is a flow model, and the multiple of the velocity that the sampler is handed, if not a picture.
+
+    Other packs bring sampling classes of their own, so the object is tried on a few numbers.
+    """
+    sigma, zero, one = torch.tensor([0.5]), torch.zeros(1, 1, 1, 1), torch.ones(1, 1, 1, 1)
+    flow = float(sampling.sigma_max) < 1.01 and bool(sampling.calculate_input(sigma, one) == 1)
+    network_gives_velocity = flow and model.model_type.name in ("FLOW", "FLUX")
+    if network_gives_velocity and not sampling.calculate_denoised(sigma, zero, one):
+        return flow, float(sampling.calculate_denoised(sigma, one, zero))
+    return flow, 0.0
+
+
 def streams_of(patcher: ModelPatcher, shapes: Sequence[Sequence[int]]) -> list[Stream]:
     sampling = patcher.get_model_object("model_sampling")
-    flow, carried = isinstance(sampling, comfy.model_sampling.CONST), hasattr(sampling, "audio_scale")  # after 0.30
+    (flow, velocity), carried = _kind(sampling, patcher.model), hasattr(sampling, "audio_scale")  # after 0.30
     network, options = patcher.model.diffusion_model, patcher.model_options["transformer_options"]
     # MiniMax H3 denoises its audio at another shift than the sampler's.
     video, audio = (
         options.get(f"minimax_h3_sigma_shift_{name}", getattr(network, f"sigma_shift_{name}", 1.0))
         for name in ("video", "audio")
     )
-    share = getattr(patcher.model, "open_share", 1.0)
     return [
-        Stream(math.prod(shape[1:]), flow, audio / video if i else 1.0, carried, share)
+        Stream(math.prod(shape[1:]), flow, audio / video if i else 1.0, carried, velocity=velocity)
         for i, shape in enumerate(shapes)
     ]

@@ -10,7 +10,7 @@ import nodes
 import numpy as np
 import pytest
 import torch
-from bench import baselines, forecasts, measuring, metrics, recipes, third_party
+from bench import baselines, forecasts, measuring, metrics, recipes, sweep, third_party
 from comfy.clip_model import CLIPTextModel
 from comfy.taesd.taesd import TAESD
 from comfy_extras.nodes_model_advanced import ModelSamplingSD3
@@ -69,6 +69,25 @@ def test_speckcast_follows_each_band_on_its_own_clock():
 
     forecast = forecasts.SpecKCast(ratios, (flat + fine)[None], slope_life=1e9)
     torch.testing.assert_close(forecast({step: value(step) for step in (0, 3, 5)}, 8), value(8), atol=0.01, rtol=0)
+
+
+def test_postcache_redoes_a_gap_exactly_where_the_velocity_is_straight_in_the_step(trained):
+    model, levels = trained("sd35").clone(), kit.sigmas(trained("sd35"), "simple", 14).tolist()
+    model.set_model_unet_function_wrapper(lambda _, c: c["input"] - c["timestep"][0] * levels.index(c["timestep"][0]))
+    torch.testing.assert_close(kit.sample(baselines.postcache(model, 14, 6), 14), kit.sample(model, 14))
+
+
+def test_errors_are_pooled_before_they_are_put_in_decibels():
+    assert measuring.pooled([100, 20]) == pytest.approx(23.01, abs=0.01)
+
+
+def test_the_sweep_is_seeded_and_half_of_it_is_kept_out_of_tuning(tmp_path):
+    trials = [sweep.trial(number) for number in range(sweep.SIZE)]
+    assert trials[7] == sweep.trial(7) and len(set(map(str, trials))) >= 300 and sum(t.held_out for t in trials) == 160
+    outcomes = [sweep.Outcome(trials[n], 3, psnr, 30) for n, psnr in enumerate([20, 29.5, 40, 50.5])]
+    assert sweep.summary(outcomes)[2:] == ["35.0", "20.0", "+5.0", "-10.0", "2", "1"]
+    short = [one for one in trials if one.model == "sd35" and one.recipe.steps == 8][:2]
+    assert "| All | 2 |" in sweep.sweep(short, measuring.Store(tmp_path / "results.sqlite"))
 
 
 def test_a_rival_that_computes_every_step_changes_nothing(trained):
@@ -157,10 +176,10 @@ def test_a_mistyped_rival_is_refused(monkeypatch, rival, message):
 
 def test_miniatures_are_compared_at_equal_work(tmp_path):
     rows = run(tmp_path, "--miniature", "sd35", "--regime", "megapixel", "--count", 1, "--budget", "8/14")
-    assert len(rows) == 13
-    assert {rows[method][0] for method in ("fewer steps", "FORA", "TaylorSeer", "Spectrum", "SpecKCast")} == {
-        "8.0 of 14"
-    }
+    assert len(rows) == 14
+    assert {
+        rows[method][0] for method in ("fewer steps", "FORA", "TaylorSeer", "Spectrum", "SpecKCast", "PoSTCache")
+    } == {"8.0 of 14"}
     assert all(7 <= float(row[0].split()[0]) <= 10 for method, row in rows.items() if method != "uncached")
     psnr = {method: float(row[2].split()[0]) for method, row in rows.items()}
     assert psnr["uncached"] > psnr["tuned"] > psnr["fewer steps"]

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 import torch
 from oricache.nodes.caching import tensors
-from oricache.nodes.caching.forecast import SLOPE_MEMORY, History, kriging, slope_kept
+from oricache.nodes.caching.engine import Evaluation
 from oricache.nodes.caching.paper.arcache import MAX_LAMBDA, ARCache, FirstSection, relative_change
+from oricache.nodes.caching.paper.history import History
 from oricache.nodes.caching.paper.oricache import OriCache, change_products, score
-from oricache.nodes.caching.reasons import Reason
-from oricache.nodes.caching.record import Step
 from oricache.nodes.caching.settings import CacheSettings
+from oricache.nodes.caching.tuned import numbers
+from oricache.nodes.caching.tuned.prior import trend_model
 
 SEEDS = range(20)
 CPU = torch.device("cpu")
@@ -46,10 +47,10 @@ def test_half_precision_does_not_overflow_the_scores(monkeypatch):
 @pytest.mark.parametrize(("method", "expected"), [(OriCache, [0, 1, 0, 0, 1]), (ARCache, [0, 0, 1, 0, 1])])
 def test_oricache_computes_at_the_threshold_and_arcache_beyond_it(method, expected):
     running, decisions = method.__new__(method), []
-    running.threshold, running.step_score = 1.0, sum
+    running.threshold, running.accumulated, running.step_score, running.histories = 1.0, 0.0, sum, {}
     for change in (0.5, 0.5, 0.25, 0.5, 0.75):
-        decisions.append(bool(running.decide(1.0, {"signal": np.array([change])})))
-        running.commit(Step(1.0, Reason.DUE if decisions[-1] else None), [], None)
+        decisions.append(bool(running.accumulate([change])))
+        running.commit(Evaluation(None, None), None, learn=decisions[-1])
     assert decisions == expected
 
 
@@ -106,19 +107,24 @@ def test_a_forecast_that_would_overflow_is_foreseen():
     assert not past.stays_finite(past.weights(0.7, 4), 4e4)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_kriging_is_the_best_linear_guess_for_the_process_that_it_assumes(seed):
-    """Against a regression over simulated paths: a slope that wanders, plus a random walk."""
-    chance, roughness, tick = np.random.default_rng(seed), 0.2 * seed, 0.02
-    slope, kept, paths = chance.normal(size=40_000), math.exp(-tick / SLOPE_MEMORY), [np.zeros(40_000)]
-    for _ in range(100):
-        slope = kept * slope + math.sqrt(1 - kept**2) * chance.normal(size=40_000)
-        paths.append(paths[-1] + tick * slope + math.sqrt(roughness * tick) * chance.normal(size=40_000))
-    a, j, b = (int(n) for n in chance.integers([20, 50, 80], [40, 70, 100]))
-    hindsight = np.linalg.lstsq(np.stack([paths[a], paths[b]], 1), paths[j], rcond=None)[0]
-    assert kriging([0, a * tick, b * tick], [j * tick], roughness)[0, 1:] == pytest.approx(hindsight, abs=0.02)
-    trend = (paths[j] - paths[a]) @ paths[a] / (paths[a] @ paths[a])
-    assert slope_kept((j - a) * tick, a * tick, roughness) * (j - a) / a == pytest.approx(trend, abs=0.03)
+@pytest.mark.parametrize(("order", "alpha"), [(0, 0.5), (1, 0.5), (1, 1.0), (1, 0.05), (2, 0.5), (4, 0.8)])
+def test_the_trend_model_is_that_of_simulated_paths(order, alpha):
+    """Each derivative fades, is pushed by the next, and wanders."""
+    chance, tick = np.random.default_rng(order), 0.005
+    paths = np.ones((order + 1, 20_000))
+    strengths = np.array([numbers.ROUGHNESS, *[1] * order])[:, None]
+    for _ in range(200):
+        paths[:-1] += tick * paths[1:]
+        paths[1:] *= alpha ** (tick / math.log(4))
+        paths += np.sqrt(strengths * tick) * chance.standard_normal(paths.shape)
+    (move,), (noise,) = trend_model(np.ones(1), order, alpha)
+    assert move.sum(1) == pytest.approx(paths.mean(1), abs=0.03)
+    assert noise.ravel() == pytest.approx(np.cov(paths).ravel(), rel=0.05, abs=0.015)
+
+
+@pytest.mark.parametrize("alpha", [0.1, 0.5, 1.0])
+def test_alpha_is_the_share_of_the_slope_left_when_the_noise_is_a_quarter(alpha):
+    assert trend_model(np.log([4.0]), 1, alpha)[0][0, 1, 1] == pytest.approx(alpha)
 
 
 @pytest.mark.parametrize("shape", [(4096, 3072), (2, 64, 128), (5,), (6, 35, 128)])

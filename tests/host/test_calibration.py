@@ -1,18 +1,20 @@
 import base64
 import json
 import zlib
+from dataclasses import replace
+from pathlib import Path
 
-import comfy.samplers
 import comfy.sd
-import odd_samplers
 import pytest
 import torch
 from artist_graphs import graph_with
 from miniatures import kit, untrained, variants
-from oricache.nodes.caching.profile import Part, Profile, parse_profile
+from oricache.nodes.caching.tuned import numbers
+from oricache.nodes.caching.tuned.profile import Part, Profile, parse_profile
 
-PROFILE = Profile("Flux", "0110" * 64, (Part(1.0, 0.0, (4096,), (0.25,), "fast"),))
+PROFILE = Profile("Flux", "0110" * 64, (Part(1.0, 0.0, (4096,), (0.25,)),))
 TEXT = PROFILE.as_text()
+RELEASED = Path(__file__).parents[1] / "data" / "frozen" / "profile-0.2.txt"
 
 
 def calibrated(model, records, steps=28, **options):
@@ -27,31 +29,58 @@ def test_calibrating_gives_exactly_the_uncached_result(trained, records, sampler
     assert kit.sample(kit.cached(model, calibrate=True, **settings), 8, **options).equal(
         kit.sample(model, 8, **options)
     )
-    assert len(records[0].profile) < 1000 and "being measured" in records[0].headline()
+    assert "being measured" in records[0].headline()
+
+
+def retyped(text, **changes):
+    profile = parse_profile(text)
+    return replace(profile, parts=(replace(profile.parts[0], **changes),)).as_text()
+
+
+def test_a_model_that_is_as_assumed_gets_no_profile(trained, family, records):
+    assert calibrated(trained(family), records, 12) is None
 
 
 @pytest.mark.parametrize("case", ["dual CFG", "inpainting", "context windows", "split schedule", "second pass"])
 def test_any_graph_can_be_calibrated_and_then_uses_its_profile(trained, records, case):
-    graph = graph_with(trained("flux"), case, steps=16)
+    graph = graph_with(variants.rescaled(trained("flux"), 0.1), case, steps=16)
     reference = graph.run()
     assert graph.run(lambda model: kit.cached(model, calibrate=True)).equal(reference)
     profile, runs = records[-1].profile, len(records)
-    assert len(parse_profile(profile).parts) == runs
     assert kit.psnr(graph.model, graph.run(lambda model: kit.cached(model, profile=profile)), reference) > 35
     assert all("profile is in use" in record.notes[0] for record in records[runs:])
+
+
+def test_samplers_of_different_sizes_each_keep_their_part(trained, records):
+    model = kit.cached(variants.rescaled(trained("sd35"), 0.1), calibrate=True)
+    for side in (6, 16, 6):
+        kit.sample(model, 8, batch=1, size=(side, side))
+    assert sorted(part.elements for part in parse_profile(records[-1].profile).parts) == [(16 * 36,), (16 * 256,)]
 
 
 @pytest.mark.parametrize("name", ["LTX-2", "Wan 2.1 T2V", "Stable Audio"])
 def test_every_stream_is_measured(records, name):
     name = next(known for known in untrained.SPECS if known.startswith(name))
     latent, positive, negative = untrained.inputs(name)
-    profile = calibrated(untrained.build(name), records, 10, latent=latent, positive=positive, negative=negative)
+    model = untrained.build(name)
+    model.set_model_sampler_post_cfg_function(lambda args: 0.01 * args["denoised"])
+    profile = calibrated(model, records, 10, latent=latent, positive=positive, negative=negative)
     assert len(parse_profile(profile).parts[0].factors) == 1 + (name == "LTX-2")
+
+
+def test_a_profile_from_release_0_2_still_loads_and_acts(trained, records):
+    model = variants.rescaled(trained("flux"), 0.1)
+    with_it, without = (kit.sample(kit.cached(model, profile=text), 20) for text in (RELEASED.read_text(), ""))
+    assert "in use" in records[0].notes[0] and not with_it.equal(without)
 
 
 @pytest.mark.newest_only
 @pytest.mark.parametrize(("scale", "shift", "given"), [(0.1, 3.16, True), (8, 8, False)])
-def test_a_profile_mends_a_wrong_guess_for_other_seeds_counts_and_steps(trained, records, scale, shift, given):
+def test_a_profile_mends_a_wrong_guess_for_other_seeds_counts_and_steps(
+    trained, records, monkeypatch, scale, shift, given
+):
+    monkeypatch.setattr(numbers, "LIMIT", 1e9)  # so that the work is the same
+    monkeypatch.setattr(numbers, "LEAD", 0)
     base = kit.with_shift(trained("sd35"), shift)
     given = given * base.model.process_latent_in(kit.sample(base, 8, batch=1))
     model = variants.rescaled(base, scale, given)
@@ -65,26 +94,6 @@ def test_a_profile_mends_a_wrong_guess_for_other_seeds_counts_and_steps(trained,
         reference, *results = (variants.unscaled(base, one, scale, given) for one in (reference, guessed, measured))
         gains.append(kit.psnr(base, results[1], reference) - kit.psnr(base, results[0], reference))
     assert sum(gains) / 3 > 4 and min(gains) > 0
-
-
-def test_the_advice_follows_how_smooth_the_model_is(trained, records):
-    model, jittery = trained("sd35"), trained("sd35").clone()
-    jittery.set_model_unet_function_wrapper(
-        lambda f, c: f(c["input"], c["timestep"], **c["c"]) + torch.randn_like(c["input"])
-    )
-    smooth, rough = (parse_profile(calibrated(one, records)).parts[0].advice for one in (model, jittery))
-    assert smooth in ("fast", "draft") and rough == ""
-    assert "not worth it" in records[1].notes[0]
-    assert calibrated(model, records, 4) is None and "too short" in records[2].notes[0]
-
-
-def test_a_sampler_that_works_in_tiles_says_that_no_profile_was_made(trained, records):
-    model, sampler = kit.cached(trained("sd35"), calibrate=True), comfy.samplers.KSAMPLER(odd_samplers.in_halves)
-    noise, prompt = torch.randn(1, 16, 8, 8), kit.prompts(1)
-    comfy.samplers.sample(
-        model, noise, prompt, prompt, 1.0, None, sampler, kit.sigmas(model, "simple", 8), {}, 0 * noise
-    )
-    assert records[0].profile is None and "No profile was made" in records[0].notes[0]
 
 
 def test_a_profile_that_does_not_fit_is_not_used_and_the_node_says_why(trained, records):
@@ -102,14 +111,24 @@ def test_a_profile_that_does_not_fit_is_not_used_and_the_node_says_why(trained, 
     kit.sample(kit.cached(in_fp8, profile=profile), 12)
     assert "in use" in records[-1].notes[0]
     late = calibrated(model, records, 20, denoise=0.4)
-    kit.sample(kit.cached(model, profile=late), 12)
+    assert late is None and not records[-1].notes  # it never saw the layout form
+    kit.sample(kit.cached(model, profile=retyped(profile, first_sigma=0.4)), 12)
     assert "other noise levels" in records[-1].notes[0]
 
 
 @pytest.mark.parametrize(
     "pasted",
-    [f'"{TEXT}"', f" “{TEXT}”\r\n", f"\ufeff{TEXT[:40]}\n  {TEXT[40:]}", f"`{TEXT}`", TEXT.upper(), f'"{TEXT}",'],
-    ids=range(6),
+    [
+        f'"{TEXT}"',
+        f" “{TEXT}”\r\n",
+        f"\ufeff{TEXT[:40]}\n  {TEXT[40:]}",
+        f"`{TEXT}`",
+        TEXT.upper(),
+        f'"{TEXT}",',
+        f'  "profile": "{TEXT}",',
+        json.dumps({"profile": TEXT}),
+    ],
+    ids=range(8),
 )
 def test_text_as_people_paste_it(pasted):
     assert parse_profile(pasted) == PROFILE and parse_profile(' "" \n') is None

@@ -191,7 +191,7 @@ def test_only_two_decoded_videos_are_held_at_once():
             return torch.from_numpy(pixels)
 
     decoded, (latent, positive, negative) = [], untrained.inputs("Wan 2.1 T2V")
-    inputs = {"positive": positive, "negative": negative, "steps": 10, "min_psnr": 5}
+    inputs = {"positive": positive, "negative": negative, "steps": 10, "min_psnr": 5, "cfg": 1.0}
     _, tau, text = compare(untrained.build("Wan 2.1 T2V"), Watched("Wan21"), latent, **inputs)
     assert tau == 8 and len(decoded) == 5 and re.search(r"worst is frame \d of 9", text)
 

@@ -143,7 +143,7 @@ def test_every_sampler_saves_work_closely_or_says_why_not(trained, records, samp
     if record.computed == len(record.steps):
         assert sampler not in MUST_SAVE
         assert cached.equal(stock)
-        assert "nothing skipped: the sampler" in record.headline()
+        assert "sampler" in record.headline().split("nothing skipped: ")[1]
     else:
         assert len(record.steps) / record.computed >= (1.45 if sampler in MUST_SAVE else 1.05)
         assert kit.psnr(model, cached, stock) >= 35

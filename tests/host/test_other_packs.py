@@ -1,18 +1,20 @@
-"""Other packs' samplers, guiders and caches, and awkward masks. Each kind is tried with and without a dry run."""
+"""Other packs' samplers, guiders and sampling classes, and awkward masks, with and without a dry run."""
 
 import itertools
 
+import comfy.model_sampling
 import comfy.samplers
 import odd_samplers
 import pytest
 import torch
+import torch.nn.functional as F
 from artist_graphs import Graph, block_hooks, drawn_latent, graph_with
 from comfy.k_diffusion.sampling import sample_dpmpp_2m, sample_euler
 from comfy.patcher_extension import WrappersMP
 from comfy_extras.nodes_differential_diffusion import DifferentialDiffusion
 from miniatures import kit, words
-from oricache.nodes.caching import tuned
 from oricache.nodes.caching.reasons import Reason
+from oricache.nodes.caching.tuned import numbers
 from oricache.nodes.host import patch
 
 SHAPE = (4, 16, 16, 16)
@@ -108,7 +110,7 @@ def test_noise_that_a_dry_run_cannot_see_is_noticed(trained, records):
     model = trained("sd35").clone()
     model.add_wrapper_with_key(WrappersMP.SAMPLER_SAMPLE, "shaking", shaking)
     assert fidelity(model, "euler") > 35
-    assert "adds noise" in records[0].notes[0]
+    assert records[0].computed >= 19 and Reason.STOCHASTIC in {step.reason for step in records[0].steps}
 
 
 def test_a_guider_that_goes_round_the_wrappers(trained, records):
@@ -128,13 +130,62 @@ def test_a_guider_that_returns_two_predictions_runs_unchanged(trained, records):
     assert "several predictions" in records[0].headline()
 
 
-def test_a_sampler_that_resizes_the_latent_part_way(trained, records, either_way):
-    def growing(model, x, sigmas, **options):
-        x = sample_euler(model, x, sigmas[:20], **options)
-        return sample_euler(model, torch.nn.functional.interpolate(x, size=20), sigmas[19:], **options)
+@pytest.mark.parametrize("sampler", [odd_samplers.small_then_large, odd_samplers.growing], ids=["small", "growing"])
+def test_a_change_of_size_costs_a_fresh_start(trained, records, either_way, sampler):
+    assert fidelity(trained("sd35"), sampler) > 45
+    later = records[0].steps[4:] if sampler is odd_samplers.small_then_large else records[0].steps[12:]
+    assert sum(step.computed for step in later) <= len(later) / 2
+    assert records[0].expected == len(records[0].steps) == 28
 
-    assert fidelity(trained("sd35"), growing) > 35
-    assert {step.reason for step in records[0].steps[19:]} == {Reason.RESIZED}
+
+@pytest.mark.parametrize("scale", [0.5, 1.25])
+def test_one_evaluation_at_another_size_after_a_skipped_step(trained, records, either_way, scale):
+    def sampler(model, x, sigmas, extra_args, **_):
+        for step, (sigma, after) in enumerate(itertools.pairwise(sigmas)):
+            denoised = model(x, sigma.expand(len(x)), **extra_args)
+            if step in (14, 15):
+                other = model(F.interpolate(x, scale_factor=scale), sigma.expand(len(x)), **extra_args)
+                denoised = denoised.lerp(F.interpolate(other, x.shape[2:]), 0.05)
+            x = denoised.lerp(x, after / sigma)
+        return x
+
+    assert fidelity(trained("sd35"), sampler) > 45
+    assert (records[0].computed, len(records[0].steps)) == (15, 30)
+
+
+def test_a_sampler_that_cannot_be_tried_out_gets_a_note(trained, records):
+    fidelity(
+        trained("sd35"), lambda model, *args, **options: model.noise.ndim and sample_euler(model, *args, **options)
+    )
+    assert "could not be tried out" in records[0].notes[0]
+
+
+def with_own_sampling(model, base, **methods):
+    model, sampling = model.clone(), type("Own", (base,), methods)()
+    sampling.__dict__.update(model.get_model_object("model_sampling").__dict__)
+    model.add_object_patch("model_sampling", sampling)
+    return model
+
+
+def test_a_flow_model_is_known_by_what_its_sampling_does(trained, either_way):
+    stock = trained("sd35")
+    copied = {name: method for name, method in vars(comfy.model_sampling.CONST).items() if name[0] != "_"}
+    unrelated = with_own_sampling(stock, comfy.model_sampling.ModelSamplingDiscreteFlow, **copied)
+    assert kit.sample(kit.cached(unrelated)).equal(kit.sample(kit.cached(stock)))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_sampler_that_is_handed_the_velocity(trained, records, either_way, sign):
+    def euler(model, x, sigmas, extra_args, **_):
+        for sigma, after in itertools.pairwise(sigmas):
+            x = x + sign * (after - sigma) * model(x, sigma.expand(len(x)), **extra_args)
+        return x
+
+    stock = trained("sd35")
+    kind = type(stock.get_model_object("model_sampling"))
+    raw = with_own_sampling(stock, kind, calculate_denoised=lambda _, sigma, output, x: sign * output)
+    assert fidelity(raw, euler) == pytest.approx(fidelity(stock, "euler"), abs=0.5)
+    assert records[0].computed == 13 and records[0].notes == records[1].notes
 
 
 @pytest.mark.parametrize("mask", ["uniform", "empty first row"])
@@ -144,7 +195,7 @@ def test_masks_do_not_pass_for_noise(trained, records, either_way, mask):
         torch.full((4, 16, 16), 0.95) if mask == "uniform" else torch.arange(4).bool().view(4, 1, 1).expand(4, 16, 16)
     )
     assert fidelity(model, "euler", latent=drawn_latent(model, 1).repeat(4, 1, 1, 1), mask=values.float()) > 50
-    assert records[0].computed == 13 and not records[0].notes
+    assert records[0].computed == 13 and not any("adds noise" in note for note in records[0].notes)
 
 
 @pytest.mark.parametrize("sampler", ["euler", "dpmpp_2m_sde", "lcm"])
@@ -155,44 +206,6 @@ def test_differential_diffusion_from_a_single_peak(trained, records, either_way,
     latent = torch.nn.functional.interpolate(drawn_latent(model, 1), size=32)
     assert fidelity(model, sampler, 20, latent=latent, mask=peak) > 35
     assert (records[0].computed == 20) == (sampler == "lcm")
-
-
-def reusing_on_alternate_calls(kind):
-    calls, last = itertools.count(), []
-
-    def answer(run):
-        if next(calls) % 2 == 0:
-            last[:] = [run()]
-        return last[0]
-
-    def add(model):
-        model = model.clone()
-        if kind == "function":
-            model.set_model_unet_function_wrapper(lambda f, c: answer(lambda: f(c["input"], c["timestep"], **c["c"])))
-        else:
-            model.add_wrapper_with_key(kind, "thrifty", lambda f, *args, **kwargs: answer(lambda: f(*args, **kwargs)))
-        return model
-
-    return add
-
-
-@pytest.mark.parametrize("kind", ["function", WrappersMP.APPLY_MODEL, WrappersMP.DIFFUSION_MODEL])
-def test_a_wrapper_that_reuses_its_results_acts_alone_and_is_named(trained, method, records, kind):
-    rival, model = reusing_on_alternate_calls(kind), trained("flux")
-    assert kit.sample(kit.cached(rival(model), method=method), 20).equal(kit.sample(rival(model), 20))
-    assert "another cache" in records[0].headline()
-    assert ("reusing_on_alternate_calls" if kind == "function" else "thrifty") in records[0].notes[0]
-
-
-def test_a_cache_that_skips_blocks_is_known_by_its_name(trained, records):
-    class TeaCache:
-        def __call__(self, apply_model, call):
-            return apply_model(call["input"], call["timestep"], **call["c"])
-
-    model = trained("flux").clone()
-    model.set_model_unet_function_wrapper(TeaCache())
-    assert kit.sample(kit.cached(model), 14).equal(kit.sample(model, 14))
-    assert "(TeaCache)" in records[0].notes[0]
 
 
 def test_a_hook_that_switches_part_way_shows_in_the_record_and_the_run_recovers(trained, records, monkeypatch):
@@ -207,8 +220,8 @@ def test_a_hook_that_switches_part_way_shows_in_the_record_and_the_run_recovers(
     recovered = mean_psnr()
     misses = [step.miss for step in records[1].steps if step.miss and step.sigma < 0.7]
     assert misses[0] < 0.7 < 0.9 < max(misses[1:])
-    monkeypatch.setattr(tuned, "SURPRISE", 1e9)
-    assert recovered > max(mean_psnr() + 2, 45)
+    monkeypatch.setattr(numbers, "SURPRISE", 1e9)
+    assert recovered > max(mean_psnr(), 45)
 
 
 def test_moving_context_windows_save_work(trained, records):

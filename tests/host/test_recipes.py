@@ -17,7 +17,7 @@ def pattern(record):
 @pytest.mark.parametrize(("steps", "cut", "tau"), [(20, 10, 1.5), (20, 6, 6), (30, 22, 1.5), (40, 9, 3)])
 def test_two_samplers_share_one_budget(trained, records, scheduler, steps, cut, tau):
     first, second = (kit.cached(kit.with_shift(trained(family), 5), tau=tau) for family in ("sd35", "sd35"))
-    shared = {"scheduler": scheduler, "batch": 1, "size": (4, 4), "cfg": 1.0}
+    shared = {"scheduler": scheduler, "batch": 1, "cfg": 1.0}
     kit.sample(first, steps, **shared)
     halfway = kit.sample(first, steps, last_step=cut, **shared)
     kit.sample(second, steps, start_step=cut, latent=halfway, disable_noise=True, **shared)
@@ -38,12 +38,12 @@ def test_a_split_schedule_stays_as_close_as_one_sampler_nearly(trained):
 @pytest.mark.parametrize("sampler", ["euler", "res_multistep"])
 @pytest.mark.parametrize("shift", [0.4, 1, 3, 12])
 def test_short_runs(trained, records, sampler, shift):
-    for steps, tau in ((8, 1.5), (8, 6), (4, 20)):
-        kit.sample(
-            kit.cached(kit.with_shift(trained("sd35"), shift), tau=tau), steps, batch=1, size=(4, 4), sampler=sampler
-        )
-    assert [record.computed for record in records] == [6, 5, 4]
-    assert ".." not in pattern(records[0])
+    for steps, tau in ((8, 0.75), (8, 1.5), (8, 3), (8, 6), (4, 20)):
+        model = kit.cached(kit.with_shift(trained("sd35"), shift), tau=tau)
+        kit.sample(model, steps, batch=1, cfg=1.0, sampler=sampler)
+    *others, draft, four = (record.computed for record in records)
+    assert others == [7, 6, 5] and four == 4
+    assert draft == 4 or (draft == 5 and sampler != "euler")
 
 
 def test_nearly_equal_noise_levels_are_not_all_paid_for(trained, records):

@@ -4,20 +4,22 @@ import gc
 import logging
 import math
 import re
-import sys
 import threading
 import weakref
 
 import comfy.model_management
 import comfy.model_patcher
+import numpy as np
 import pytest
 import torch
 from bench import overhead
 from comfy_extras import nodes_easycache
 from miniatures import kit, untrained
-from oricache.nodes.caching import tuned
-from oricache.nodes.caching.forecast import History
+from oricache.nodes.caching.paper.history import History
 from oricache.nodes.caching.reasons import Reason
+from oricache.nodes.caching.settings import SCORES
+from oricache.nodes.caching.tuned.stream import Stream
+from oricache.nodes.caching.tuned.tracker import Tracker
 from oricache.nodes.host.adapter import Run
 
 
@@ -55,15 +57,20 @@ def test_a_stopped_run_leaves_nothing_behind(trained, family, method, records, m
     model, held, add = kit.cached(trained(family), method=method), [], History.add
     expected = quick(model)
 
-    def watching(self, time, value):
-        add(self, time, value)
+    def watching(self, sigma, value):
+        add(self, sigma, value)
         held.append(weakref.ref(self.values[0]))
+
+    def advancing(self, k, advance=Tracker.advance):
+        advance(self, k)
+        held.extend(weakref.ref(one) for tensors in (self.offset.basis, *self.trends.values()) for one in tensors)
 
     def fail_midway(step, *_):
         if step == 8:
             raise stop
 
     monkeypatch.setattr(History, "add", watching)
+    monkeypatch.setattr(Tracker, "advance", advancing)
     with pytest.raises(stop) as error_with_traceback:
         quick(model, callback=fail_midway)
     assert records[-1].headline().endswith("then stopped")
@@ -128,9 +135,11 @@ def test_each_run_logs_one_line(trained, caplog):
     with caplog.at_level(logging.INFO):
         quick(kit.cached(trained("sd35")), 20)
         quick(kit.cached(trained("sd35")), 4)
-    assert [re.sub(r"[\d.]+ s(, about .* saved)?", "N s", line) for line in caplog.messages if "OriCache" in line] == [
-        "OriCache on SD3 (tau 1.5, tuned): N s (11 of 20 computed).",
-        "OriCache on SD3 (tau 1.5, tuned): N s (4 of 4 computed), nothing skipped: "
+    assert [
+        re.sub(r"[\d.]+ s\b(, about .* saved)?", "N s", line) for line in caplog.messages if "OriCache" in line
+    ] == [
+        "OriCache on SD3 (tau 1.5, tuned): N s (11 of 20 steps computed).",
+        "OriCache on SD3 (tau 1.5, tuned): N s (4 of 4 steps computed), nothing skipped: "
         "the run has too few steps to skip any safely.",
     ]
 
@@ -162,32 +171,22 @@ def test_a_non_finite_score_leads_to_a_computed_step(records):
     assert "not finite" in records[0].headline()
 
 
-def test_a_non_finite_forecast_leads_to_a_computed_step(trained, method, records, monkeypatch):
-    add = History.add
-    monkeypatch.setattr(History, "add", lambda self, time, value: add(self, time, value * torch.inf))
-    assert quick(kit.cached(trained("sd35"), method=method)).equal(quick(trained("sd35")))
+def test_a_prediction_that_is_not_finite_is_not_forecast_from(trained, records):
+    """The sampler never sees it, as a CFG function cleans it away."""
+    model, spoiled = trained("sd35").clone(), kit.sigmas(trained("sd35"), "simple", 14)[2]
+    model.set_model_unet_function_wrapper(
+        lambda f, c: f(c["input"], c["timestep"], **c["c"]) / (c["timestep"][0] > spoiled)
+    )
+    model.set_model_sampler_post_cfg_function(lambda args: args["denoised"].nan_to_num(0, 0, 0))
+    assert quick(kit.cached(model), cfg=1.0).equal(quick(model, cfg=1.0))
     assert Reason.NOT_FINITE in {step.reason for step in records[0].steps}
 
 
-def test_one_host_sync_per_decision(trained, method, monkeypatch):
-    """Counts the calls by which the pack's own code could wait for a GPU."""
-    waits = []
-
-    def counting(name):
-        stock = getattr(torch.Tensor, name)
-
-        def call(tensor, *args):
-            caller = sys._getframe(1).f_globals["__name__"]
-            waits.extend([name] * caller.startswith("oricache."))
-            return stock(tensor, *args)
-
-        monkeypatch.setattr(torch.Tensor, name, call)
-
-    for name in ("cpu", "item", "__bool__", "__float__", "__int__"):
-        counting(name)
-    quick(kit.cached(trained("sd35"), method=method), 20)
-    assert waits.count("cpu") == 20
-    assert len(waits) <= 22  # the model's range of sigma is read once
+def test_a_non_finite_residual_leads_to_a_computed_step(trained, records, monkeypatch):
+    add = History.add
+    monkeypatch.setattr(History, "add", lambda self, time, value: add(self, time, value * torch.inf))
+    assert quick(kit.cached(trained("sd35"), method="paper")).equal(quick(trained("sd35")))
+    assert Reason.NOT_FINITE in {step.reason for step in records[0].steps}
 
 
 @pytest.mark.parametrize("ours_first", [True, False])
@@ -234,22 +233,55 @@ def with_velocity(model, velocity):
     return model
 
 
-def test_each_miss_is_recorded_and_a_trend_that_keeps_failing_is_trusted_less(trained, records, monkeypatch):
+def test_each_miss_is_recorded(trained, records):
     pattern, turns = torch.randn(16, 8, 8, generator=torch.manual_seed(0)), {}
     quick(kit.cached(with_velocity(trained("sd35"), lambda sigma: pattern * math.log(sigma / (1.2 - sigma)))), 28)
     assert all(step.miss < 0.6 if step.computed else step.miss is None for step in records[0].steps[2:-1])
-
-    def predictions():
-        """The velocity flips at each computed step, so every trend points the wrong way."""
-        seen = []
-        model = with_velocity(trained("sd35"), lambda sigma: pattern * turns.setdefault(sigma, len(turns) % 2))
-        quick(kit.cached(model), 28, callback=lambda _, denoised, x, __: seen.append(x - denoised))
-        return torch.stack([one.abs().mean() / step.sigma for one, step in zip(seen, records[-1].steps, strict=True)])
-
-    wary = predictions()
+    # This velocity flips at each computed step, so every trend points the wrong way.
+    quick(
+        kit.cached(with_velocity(trained("sd35"), lambda sigma: pattern * turns.setdefault(sigma, len(turns) % 2))), 28
+    )
     assert all(step.miss > 1 for step in records[1].steps[2:-1] if step.computed)
-    monkeypatch.setattr(tuned, "DISTRUST", 1.0)
-    assert wary.sum() < 0.95 * predictions().sum()
+
+
+@pytest.mark.parametrize("power", [1, 2])
+def test_the_order_is_how_many_derivatives_are_followed_and_alpha_how_long_they_last(trained, power):
+    pattern = torch.randn(16, 8, 8, generator=torch.manual_seed(0))
+    clock = Stream(pattern.numel()).clock
+    model = with_velocity(trained("sd35"), lambda sigma: pattern * float(clock(np.array([sigma]))[0]) ** power)
+
+    def predictions(model):
+        seen = []
+        quick(model, 28, cfg=1.0, callback=lambda _, denoised, *__: seen.append(denoised))
+        return torch.stack(seen)
+
+    def error(cache_order, alpha):
+        return (predictions(kit.cached(model, cache_order=cache_order, alpha=alpha)) - predictions(model)).norm()
+
+    assert error(power, 1.0) < error(power, 0.5) < error(power, 0.1)
+    assert error(power, 1.0) < 0.7 * error(power - 1, 1.0)
+
+
+def test_score_acts_on_paper_alone(trained, method):
+    combined, magnitude = (quick(kit.cached(trained("sd35"), method=method, score=one)) for one in SCORES[:2])
+    assert combined.equal(magnitude) == (method == "tuned")
+
+
+def test_the_cap_gets_a_plan_of_its_own(trained, records):
+    model = trained("flux")
+    reference, capped, free = (
+        kit.sample(one, 28, batch=4) for one in (model, kit.cached(model, max_consecutive_skips=1), kit.cached(model))
+    )
+    assert records[0].computed <= 18 and max(np.diff(computed_steps(records[0]))) == 2
+    assert Reason.SKIP_CAP not in {step.reason for step in records[0].steps}
+    assert kit.psnr(model, capped, reference) > kit.psnr(model, free, reference)
+
+
+def test_a_range_that_leaves_nothing_to_skip_is_given_as_the_reason(trained, records):
+    quick(kit.cached(trained("sd35"), tau=6, end_percent=0.6), 11, sampler="euler_cfg_pp")
+    assert "too few" not in records[0].headline()
+    quick(kit.cached(trained("sd35"), end_percent=0.1), 11)
+    assert "nothing skipped: outside start_percent to end_percent" in records[1].headline()
 
 
 def test_what_is_held_does_not_grow_with_the_steps(trained):

@@ -70,13 +70,11 @@ def test_a_run_keeps_to_a_gpus_rules_and_gives_the_cpus_result(seen, case):
     assert run["error"] < 1e-3
 
 
-STORING_WAITS = pytest.mark.xfail(reason="each copy to the CPU still blocks")
-
-
-@pytest.mark.parametrize("case", [pytest.param(case, marks=[STORING_WAITS] * ("CPU" in case)) for case in CASES])
+# `paper` also waits for each tensor that it is told to store on the CPU.
+@pytest.mark.parametrize("case", [case for case in CASES if "paper, stored" not in case])
 def test_an_evaluation_waits_at_most_once(seen, case):
     events = seen["runs"][case]["events"]
     evaluations, outside = waits(events)
     assert len(evaluations) >= 12
     assert [places for places in evaluations if len(places) > 1] == []
-    assert len(outside) <= 8 * events.count(["end", ""]) or "calibrating" in case  # which then reads every step
+    assert len(outside) <= 8 * events.count(["end", ""]) or "calibrating" in case  # which then reads its measurements

@@ -1,28 +1,30 @@
-"""Ways to take one part out of `tuned`."""
+"""Ways to take one part out of `tuned`, or to set one of its numbers otherwise."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 from unittest import mock
 
-import numpy as np
-from oricache.nodes.caching import budget, solver, tuned
-from oricache.nodes.caching.stream import Stream
+from oricache.nodes.caching.tuned import numbers, plan
+from oricache.nodes.caching.tuned.method import Tuned
 from oricache.nodes.host import patch
 
 _replace = partial(partial, mock.patch.object)
 
+# Each number, at a value that switches its part off or is far from the one chosen.
+OTHER_VALUES = {
+    "LAYOUT": 1.2, "DECAY": 0.3, "ROUGHNESS": 1.0, "STIRRED_DECAY": 1.5,
+    "NOISE_FOLLOWED": 1.0, "SMOOTH_MISS": 1e3, "JACOBIAN_DOUBT": 2.0,
+    "SURPRISE": 1e9, "LEAD": 0.0, "PROGRESS": 0.05, "LIMIT": 1e9, "ROUGHLY_KNOWN": 1.0,
+    "FRESH": 1e9, "RENOISED": 1e9, "RISE": 1e9,
+}  # fmt: skip
+
 ABLATIONS: dict[str, Callable[[], Any]] = {
-    "the latent offset": _replace(tuned.Tuned, "_revise", lambda *arguments: arguments[-1]),
-    "the denoiser's Jacobian": _replace(Stream, "jacobian", lambda stream, sigma, _: stream.split(sigma, False)[0]),
-    "the dry run (as for a sampler that cannot be tried)": _replace(patch, "solver_of", lambda *_: None),
-    "placing by noise level (even gaps)": _replace(
-        Stream, "progress", lambda _, sigmas: np.linspace(0, 1, len(sigmas))
-    ),
-    "the last gap's weight": _replace(budget, "LAST_GAP", 1.0),
-    "a multistep solver's overshoot": _replace(solver, "MOST_OVERSHOOT", 1.0),
-    "the trend (plain reuse)": _replace(tuned, "slope_kept", lambda *_: 0.0),
-    "damping the trend": _replace(tuned, "slope_kept", lambda *_: 1.0),
-    "the third point in hindsight": _replace(tuned, "POINTS", 1),
-    "distrust after misses": _replace(tuned, "DISTRUST", 1.0),
+    "no correction of skipped steps": _replace(Tuned, "_read_shares", lambda *_: None),
+    "no dry run": _replace(patch, "solver_of", lambda *_: None),
+    "no search: gaps of equal progress": partial(mock.patch.multiple, plan, LONGEST_SEARCH=0, LONGEST_EULER_SEARCH=0),
+    **{
+        f"`{name}` {value:g}, not {getattr(numbers, name):g}": _replace(numbers, name, value)
+        for name, value in OTHER_VALUES.items()
+    },
 }

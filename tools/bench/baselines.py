@@ -14,7 +14,7 @@ from oricache.nodes.host.blocks.families import block_keys
 from oricache.nodes.host.blocks.probe import read_probe
 from torch import Tensor
 
-from .forecasts import Forecast, Past, reuse
+from .forecasts import Forecast, Past, even_steps, reuse
 
 Args = dict[str, Any]
 Schedule = Callable[[int, Callable[[], Tensor]], bool]  # whether to compute a step, given a way to read z
@@ -134,6 +134,27 @@ def scheduled(
     model: Any, steps: int, computed: Collection[int], target: str = "residual", forecast: Forecast = reuse
 ) -> Any:
     return _wrapped(model, TARGETS[target](steps, lambda step, _: step in computed, forecast))
+
+
+def postcache(model: Any, steps: int, count: int) -> Any:
+    """PoSTCache (arXiv 2610.25664), for Euler alone. It holds the last velocity across a gap, and at the next computed
+    step redoes the gap with velocities interpolated by step number. Half of its steps come first, in a row."""
+    computed = even_steps(steps, count, count // 2)
+    sigmas: list[Tensor] = []
+    velocities: Past = {}
+
+    def predict(executor: Any, x: Tensor, sigma: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        step, last = len(sigmas), max(velocities, default=0)
+        sigmas.append(sigma[0])
+        if step in computed:
+            velocities[step] = (x - executor(x, sigma, *args, **kwargs)) / sigmas[step]
+            redone = sum((sigmas[k + 1] - sigmas[k]) * (k - last) / (step - last) for k in range(last + 1, step))
+            x += redone * (velocities[step] - velocities[last])  # the sampler's own latent
+        return x - sigmas[step] * reuse(velocities, step)
+
+    model = model.clone()
+    model.add_wrapper(WrappersMP.PREDICT_NOISE, predict)
+    return model
 
 
 def teacache(model: Any, steps: int, threshold: float, warm_up: int) -> Any:

@@ -107,6 +107,8 @@ def _pab(steps: int, sigmas: list[float], budget: int, share: float) -> list[Var
 def for_pictures(meter: Meter, steps: int, budget: int) -> dict[str, list[Variant]]:
     searched = partial(_searched, steps)
     field = {"fewer steps": [fixed("", Plan(budget))], **_on_a_schedule(meter, steps, budget)}
+    if meter.subject.recipe.sampler == "euler":
+        field["PoSTCache"] = [fixed("", Plan(steps, partial(baselines.postcache, steps=steps, count=budget)))]
     field["EasyCache"] = [
         searched(baselines.easycache, "threshold", 0.4, start=start, end=end)
         for start, end in ((0.15, 0.95), (0.05, 1.0))

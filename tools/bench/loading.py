@@ -43,7 +43,7 @@ def _start(name: str, count: int) -> torch.Tensor:
 
 
 def pictures(name: str, recipe: Recipe, count: int | None, seed: int = MEASURED_SEED) -> Pictures:
-    """`name` is a miniature or its file, `rough`, `distilled`, or the pretrained model as `flow` or as `noise-` and a sigma."""
+    """`name` is a miniature or its file, `rough`, `distilled`, or the pretrained `flow` or `noise-` and a sigma."""
     model, real = _model("sd35" if name in SCALES else name), is_pretrained(name)
     scale, given = SCALES.get(name, 1.0), torch.zeros(())
     if name in SCALES:
@@ -62,7 +62,10 @@ def pictures(name: str, recipe: Recipe, count: int | None, seed: int = MEASURED_
         recipe=recipe,
         negative=pretrained.PROMPT if real else words.conditioning(""),
         tuning=case(TUNING_SEED, min(2 if real else 4, count), 50),
-        cases=[case(seed + first, min(BATCH, count - first), seed - MEASURED_SEED + first) for first in range(0, count, BATCH)],
+        cases=[
+            case(seed + first, min(BATCH, count - first), seed - MEASURED_SEED + first)
+            for first in range(0, count, BATCH)
+        ],
         size=32 if real else 128,
         scale=scale,
         given=given,

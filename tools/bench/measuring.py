@@ -8,7 +8,7 @@ import re
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,6 +79,11 @@ def counting(network: nn.Module) -> Iterator[list[int]]:
         yield counts
 
 
+def pooled(psnrs: Iterable[float]) -> float:
+    """The PSNR of the mean error, so that one picture that went wrong is not hidden by the others."""
+    return -10 * math.log10(fmean(10 ** (-psnr / 10) for psnr in psnrs))
+
+
 @dataclass(frozen=True)
 class Row:
     method: str
@@ -94,9 +99,8 @@ class Row:
             return [fmean(result[metric][:first]) for result in self.results]
         return [value for result in self.results for value in result[metric]]
 
-    def psnr(self) -> float:
-        """Of the pooled error, so that one picture that went wrong is not hidden by the others."""
-        return -10 * math.log10(fmean(10 ** (-psnr / 10) for psnr in self.values("psnr")))
+    def psnr(self, first: int | None = None) -> float:
+        return pooled(self.values("psnr", first))
 
     def mean(self, name: str) -> float:
         listed = isinstance(self.results[0][name], list)

@@ -33,7 +33,7 @@ def alive(kind: type) -> Any:
 
 
 def held_bytes(run: Any) -> int:
-    seen, waiting, storages = set(), [run.engine], {}
+    seen, waiting, storages = set(), [run._pieces], {}
     while waiting:
         thing = waiting.pop()
         if id(thing) in seen or isinstance(thing, type | ModuleType | FunctionType):
@@ -69,7 +69,7 @@ def _steps(model: Any, **inputs: Any) -> tuple[list[float], list[bool], int]:
         seconds.append(clock() - start)
         if cached:
             run = alive(Run)
-            computed.append(run.engine.method.record.steps[-1].computed)
+            computed.append(run._record.steps[-1].computed)
             held.append(held_bytes(run))
         start = clock()
 
@@ -96,12 +96,10 @@ def _flux() -> list[list[str]]:
     stock = median(_steps(model, **inputs)[0])
     seconds, computed, held = _steps(kit.cached(model), **inputs)
     extra, skipped = (median(s for s, c in zip(seconds, computed, strict=True) if c == kind) for kind in (True, False))
-    measuring = median(_steps(kit.cached(model, calibrate=True), **inputs)[0]) - stock
     return [
         ["FLUX, 1024²: a stock step, scaled to 57 blocks", f"{whole:.3g} s"],
         ["a skipped step", f"{1000 * skipped:.1f} ms"],
         ["added to a computed step", f"{1000 * (extra - stock):.1f} ms"],
-        ["added to a step by calibration", f"{1000 * measuring:.1f} ms"],
         ["held by the cache", f"{held / 2**20:.1f} MiB"],
     ]
 
@@ -124,10 +122,10 @@ def _setting_up() -> list[list[str]]:
         extra = (
             min(seconds(kit.cached(model), n, sampler, denoise=denoise) for _ in range(3))
             - min(seconds(model, n, sampler, denoise=denoise) for _ in range(3))
-            for n in (50, 1000)
+            for n in (20, 50, 1000, 10_000)
         )
-        name = f"Setting up 50 and 1,000 steps: {sampler}{', img2img' * (denoise < 1)}"
-        rows.append([name, " and ".join(f"{1000 * one:.0f} ms" for one in extra)])
+        name = f"Setting up 20, 50, 1,000 and 10,000 steps: {sampler}{', img2img' * (denoise < 1)}"
+        rows.append([name, ", ".join(f"{1000 * one:.0f}" for one in extra) + " ms"])
     return rows
 
 
@@ -136,11 +134,9 @@ def _wan() -> list[list[str]]:
     _, positive, negative = untrained.inputs("Wan 2.1 T2V")
     model, rows = _stubbed(untrained.build("Wan 2.1 T2V")), []
     inputs = {"latent": torch.zeros(1, 16, 21, 90, 160), "positive": positive, "negative": negative}
-    for sampler, calibrate in (("uni_pc", False), ("lms", False), ("uni_pc", True)):
-        held = _steps(kit.cached(model, calibrate=calibrate), sampler=sampler, **inputs)[2]
-        rows.append(
-            [f"Wan, 720p, 81 frames, CFG, {sampler}: held{' by calibration' * calibrate}", f"{held / 2**20:.1f} MiB"]
-        )
+    for sampler in ("euler", "uni_pc", "lms"):
+        held = _steps(kit.cached(model), sampler=sampler, **inputs)[2]
+        rows.append([f"Wan, 720p, 81 frames, CFG, {sampler}: held", f"{held / 2**20:.1f} MiB"])
     return rows
 
 

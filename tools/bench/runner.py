@@ -1,7 +1,6 @@
 """Runs the studies asked for, and writes the results page."""
 
 import logging
-import re
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -12,10 +11,11 @@ import torch
 from comfy.samplers import KSampler
 from miniatures import kit, pretrained
 
-from . import loading, studies, third_party
+from . import loading, real_plans, studies, sweep, third_party
 from .measuring import Meter, Store
 from .metrics import load_lpips
 from .overhead import overhead
+from .real_size import real_size
 from .recipes import MATRIX, MISJUDGED, Recipe
 from .subjects import Subject, Videos
 
@@ -32,6 +32,11 @@ PRETRAINED = [
 ]
 
 
+def _family(model: str) -> str:
+    """Its name for --miniature."""
+    return "pretrained" if loading.is_pretrained(model) else model
+
+
 def _compared(options: Namespace, names: list[str]) -> Iterator[tuple[Subject, studies.Budgets]]:
     for name in names:
         if name == "pretrained":
@@ -42,12 +47,18 @@ def _compared(options: Namespace, names: list[str]) -> Iterator[tuple[Subject, s
             path = Path(name) if Path(name).suffix else kit.WEIGHTS / f"{name}.safetensors"
             if path.exists() and loading.is_framepack(path):
                 yield loading.videos(path, regime, options), VIDEO_BUDGETS
-            elif name != "rough" or regime == "megapixel":  # where it was sized
+            elif name != "distilled" and (name != "rough" or regime == "megapixel"):  # where rough was sized
                 recipe = Recipe(options.sampler, options.scheduler, shift=shift, cfg=cfg)
                 yield loading.pictures(name, recipe, options.count), PICTURE_BUDGETS
 
 
 def _sections(options: Namespace, prompts: list[str], store: Store) -> Iterator[tuple[str, str]]:
+    if "real-size" in options.study:
+        yield "At real size, with random weights", real_size(store.remember, options.out)
+    if "plans" in options.study:
+        yield "Plans at real sizes", real_plans.study()
+    if set(options.study) <= {"real-size", "plans"}:  # they download nothing
+        return
     rivals = {text: third_party.rival(text, options.custom_nodes) for text in options.rival}
     names, lpips = list(options.miniature), None
     try:
@@ -72,7 +83,7 @@ def _sections(options: Namespace, prompts: list[str], store: Store) -> Iterator[
         subject = loading.from_files(options, prompts)
         yield compare(subject, VIDEO_BUDGETS if isinstance(subject, Videos) else PICTURE_BUDGETS)
         return
-    cells = [cell for cell in MATRIX if ("pretrained" if loading.is_pretrained(cell.model) else cell.model) in names]
+    cells = [cell for cell in MATRIX if _family(cell.model) in names]
     small = next((name for name in ("sd35", "flux", "rough") if name in names), None)
     if "matrix" in options.study and cells:
         yield "The matrix", studies.matrix(meters, cells)
@@ -84,12 +95,12 @@ def _sections(options: Namespace, prompts: list[str], store: Store) -> Iterator[
         yield "The rough model", store.remember("roughness", studies.roughness)
     if "compare" in options.study:
         yield from (compare(*pair) for pair in _compared(options, names))
-    if "ablation" in options.study and cells:
-        # Under the other samplers, taking a part out would change the count as well.
-        steady = [
-            cell for cell in cells if cell.held_out and not re.search("ancestral|sde|cfg_pp", cell.recipe.sampler)
-        ]
-        yield "What each part adds", studies.ablation(meters, steady[::3] or cells)
+    trials = [one for one in map(sweep.trial, range(sweep.SIZE)) if _family(one.model) in names]
+    if "sweep" in options.study and trials:
+        yield "The sweep", sweep.sweep(trials, store)
+    if "ablation" in options.study and trials:
+        quick = [one for one in trials if one.held_out and not loading.is_pretrained(one.model)]
+        yield "What each part adds", sweep.ablation(quick[::3] or trials, store)
     if "calibration" in options.study and cells:
         yield "Calibration", studies.calibration(meters, [*cells[::4], *(MISJUDGED if "sd35" in names else ())])
     for regime in options.regime if "samplers" in options.study and small else ():

@@ -7,17 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import comfy.samplers
-import torch
 from miniatures import kit, rough, untrained
-from oricache.nodes.caching.budget import PRESETS
-from oricache.nodes.caching.profile import parse_profile
 from oricache.nodes.caching.record import Record
 from oricache.nodes.caching.settings import OriCacheSettings
+from oricache.nodes.caching.tuned.budget import PRESETS
+from oricache.nodes.caching.tuned.profile import parse_profile
 from oricache.nodes.host.patch import patch_model
 from tqdm import tqdm
 
 from . import contenders, figures
-from .ablations import ABLATIONS
 from .measuring import Meter, Row, counting
 from .metrics import snr
 from .recipes import Cell, Recipe, templates
@@ -77,16 +75,13 @@ def matrix(meters: Meters, cells: Iterable[Cell]) -> str:
 
 
 def recipes(meters: Meters, model: str) -> str:
-    body, work, listed = [], dict.fromkeys(PRESETS, 0.0), templates()
+    body, listed = [], templates()
     for template in tqdm(listed, desc="recipes", unit="recipe"):
         recipe, cells = template.recipe, []
-        for preset, tau in PRESETS.items():
+        for tau in PRESETS.values():
             ours, fewer = _beside_fewer_steps(meters(model, recipe), tau)
-            work[preset] += template.usage * ours.mean("computed") / recipe.steps
-            cells.append(f"{ours.mean('computed'):.3g}: {ours.mean('psnr'):.1f} / {fewer.mean('psnr'):.1f}")
+            cells.append(f"{ours.mean('computed'):.3g}: {ours.psnr():.1f} / {fewer.psnr():.1f}")
         body.append([template.model, f"{template.usage:g}%", f"{recipe.steps} of {recipe}", *cells])
-    usage = sum(template.usage for template in listed)
-    body.append(["Weighted by use", f"{usage:.0f}%", "less work", *(f"{usage / w:.2f}×" for w in work.values())])
     note = f"Each recipe on the {model} miniature. A cell is steps computed: our PSNR / that of just fewer steps."
     return f"{note}\n\n{figures.table(['Template', 'Use', 'Recipe', *PRESETS], body)}"
 
@@ -111,20 +106,6 @@ def audio() -> str:
     return f"{note}\n\n{figures.table(['Model', 'Sampler', 'Computed', 'Video', 'Audio'], body)}"
 
 
-def ablation(meters: Meters, cells: list[Cell]) -> str:
-    changes: dict[str, dict[str, list[float]]] = {part: {} for part in ABLATIONS}
-    for cell in tqdm(cells, desc="ablation", unit="cell"):
-        meter, steps = meters(cell.model, cell.recipe), cell.recipe.steps
-        whole = _beside_fewer_steps(meter)[0].mean("psnr")
-        for part, context in ABLATIONS.items():
-            row = meter.row(f"without {part}", Plan(steps, kit.cached, context=context), steps)
-            for column in (cell.model.split("-")[0], "Mean"):
-                changes[part].setdefault(column, []).append(row.mean("psnr") - whole)
-    columns = [*dict.fromkeys(cell.model.split("-")[0] for cell in cells), "Mean"]
-    body = [[part, *(f"{torch.tensor(by[c]).mean():+.1f}" for c in columns)] for part, by in changes.items()]
-    return f"The change in PSNR over {len(cells)} cells of the matrix.\n\n{figures.table(['Without', *columns], body)}"
-
-
 def roughness() -> str:
     errors = {
         "Real FLUX": rough.REAL_FLUX,
@@ -140,7 +121,7 @@ def samplers(meters: Meters, model: str, regime: kit.Regime) -> str:
     body = []
     for name in tqdm(comfy.samplers.SAMPLER_NAMES, desc=f"{model}: samplers"):
         ours, fewer = _beside_fewer_steps(meters(model, Recipe(name, "simple", 20, regime.shift, regime.cfg)))
-        psnrs = (ours.mean("psnr"), min(ours.values("psnr")), fewer.mean("psnr"))
+        psnrs = (ours.psnr(), min(ours.values("psnr")), fewer.psnr())
         body.append([name, f"{20 / ours.mean('computed'):.2f}×", *(f"{psnr:.1f}" for psnr in psnrs)])
     return figures.table(["Sampler", "Less work", "PSNR", "Worst picture", "Fewer steps"], body)
 
@@ -151,16 +132,11 @@ def calibration(meters: Meters, cells: list[Cell]) -> str:
     for cell in tqdm(cells, desc="calibration", unit="cell"):
         meter, steps = meters(cell.model, cell.recipe), cell.recipe.steps
         text = meter.store.remember(f"{meter.subject.name}/profile", partial(_profile, meter, steps))
-        profile = parse_profile(text)
-        assert profile
-        part = profile.parts[0]
-        guessed = measured = _beside_fewer_steps(meter)[0]
-        if part.factors != (1,):
-            measured = meter.row("calibrated", Plan(steps, partial(kit.cached, profile=text)), steps)
-        gain = measured.mean("psnr") - guessed.mean("psnr")
-        numbers = [f"{part.factors[0]:.2f}", f"{guessed.mean('psnr'):.1f}", f"{gain:+.1f}"]
-        body.append([cell.model, str(cell.recipe), *numbers, part.advice or "none"])
-    return figures.table(["Model", "Recipe", "Layout, over the guess", "PSNR", "With the profile", "Advice"], body)
+        profile, guessed = parse_profile(text or ""), _beside_fewer_steps(meter)[0]
+        measured = meter.row("calibrated", Plan(steps, partial(kit.cached, profile=text)), steps) if text else guessed
+        factor = f"{profile.parts[0].factors[0]:.2f}" if profile else "as guessed"
+        body.append([cell.model, str(cell.recipe), factor, f"{guessed.psnr():.1f}", f"{measured.psnr():.1f}"])
+    return figures.table(["Model", "Recipe", "Layout, over the guess", "PSNR", "With the profile"], body)
 
 
 def _profile(meter: Meter, steps: int) -> str | None:

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -12,8 +13,9 @@ from miniatures import kit
 from tqdm import tqdm
 
 from . import loading
+from .ablations import ABLATIONS
 from .figures import table
-from .measuring import Meter, Row, Store
+from .measuring import Meter, Store
 from .recipes import Recipe
 from .subjects import MEASURED_SEED, Plan
 
@@ -81,15 +83,12 @@ def trial(number: int) -> Trial:
     return Trial(number, model, recipe, pick(TAUS))
 
 
-def outcome(one: Trial, meter: Meter, ours: Row) -> Outcome:
-    return Outcome(one, ours.mean("computed"), ours.psnr(), meter.fewer_steps(ours).psnr())
-
-
-def measure(one: Trial, store: Store, name: str = "tuned", **changes: Any) -> Outcome:
-    """`changes` are fields of the `Plan`, and `name` stands for them in the store."""
+def measure(one: Trial, store: Store, name: str = "tuned", context: Callable[[], Any] = nullcontext) -> Outcome:
+    """`context` may change the method, and `name` stands for that in the store."""
     meter, steps = one.meter(store), one.recipe.steps
-    plan = Plan(steps, **{"patch": partial(kit.cached, tau=one.tau)} | changes)
-    return outcome(one, meter, meter.row(f"{name}, tau {one.tau}", plan, steps))
+    plan = Plan(steps, partial(kit.cached, tau=one.tau), context=context)
+    ours = meter.row(f"{name}, tau {one.tau}", plan, steps)
+    return Outcome(one, ours.mean("computed"), ours.psnr(), meter.fewer_steps(ours).psnr())
 
 
 def summary(outcomes: Sequence[Outcome]) -> list[str]:
@@ -139,3 +138,10 @@ def report(outcomes: Sequence[Outcome]) -> str:
 
 def sweep(trials: Sequence[Trial], store: Store) -> str:
     return report([measure(one, store) for one in tqdm(trials, desc="sweep", unit="recipe")])
+
+
+def ablation(trials: Sequence[Trial], store: Store) -> str:
+    body = [["Nothing", *summary([measure(one, store) for one in trials])]]
+    for name, context in tqdm(ABLATIONS.items(), desc="ablation"):
+        body.append([name, *summary([measure(one, store, name, context) for one in trials])])
+    return table(["Changed", *HEADING], body)

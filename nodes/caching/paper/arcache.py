@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..forecast import sigma_distance
+from ..engine import Branch
 from ..record import Record
 from ..settings import ARCacheSettings
-from ..state import Branch
 from ..tensors import float_slices, subsample
 from ..trajectory import Trajectory
+from .history import History, sigma_distance
 from .residual import ResidualMethod
 
 MAX_LAMBDA = 4.0  # evenly spaced steps give less than 1; more than this means a denominator near zero
@@ -70,10 +70,11 @@ class ARCache(ResidualMethod):
     def watched(self, z: Tensor) -> Tensor:
         return z[:, self._watched[self.settings.watched_tokens]].clone()
 
-    def observe_probes(self, probes: Iterator[Tensor]) -> None:
-        z, past = next(probes), self.state.probes
-        self.state.unread["signal"] = relative_change(z, past[0]) if past else z.new_empty(0)
-        past[:] = [z.to(self.settings.storage_device)]
+    def signal(self, probes: Iterator[Tensor]) -> Tensor | None:
+        if (z := next(probes, None)) is None:
+            return None
+        past, self._probes = self._probes, [z.to(self.settings.storage_device)]
+        return relative_change(z, past[0]) if past else z.new_empty(0)
 
     def step_score(self, signal: list[float]) -> float:
         return signal[0]
@@ -81,15 +82,16 @@ class ARCache(ResidualMethod):
     def is_due(self) -> bool:
         return not self.accumulated <= self.threshold
 
-    def weights(self, branch: Branch, key: Hashable, sigma: float) -> list[float]:
-        first, step_of = self._firsts[branch.index], self.trajectory.step_of
+    def weights(self, branch: Branch, history: History, sigma: float) -> list[float]:
+        first, step_of = self._firsts[branch.role], self.trajectory.step_of
         distance = (lambda a, b: first.distance(step_of(a), step_of(b))) if first.known else sigma_distance
-        return branch.histories[key].weights(sigma, MAX_LAMBDA, distance)
+        return history.weights(sigma, MAX_LAMBDA, distance)
 
     def observe(self, branch: Branch, key: Hashable, sigma: float, residual: Tensor) -> None:
         super().observe(branch, key, sigma, residual)
-        self._firsts[branch.index].add(round(self.trajectory.step_of(sigma)), residual)
+        self._firsts[branch.role].add(round(self.trajectory.step_of(sigma)), residual)
 
-    def finish(self) -> None:
+    def close(self) -> None:
+        super().close()
         for first in self._firsts:
             first.finish()

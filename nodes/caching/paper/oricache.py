@@ -1,14 +1,15 @@
 """The equations of "OriCache: Orientation-Guided Feature Caching for DiT Acceleration"."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
+from ..engine import Branch
 from ..settings import OriCacheSettings
-from ..state import Branch
 from ..tensors import float_slices
+from .history import History
 from .residual import ResidualMethod
 
 EPSILON = 1e-8
@@ -42,11 +43,14 @@ class OriCache(ResidualMethod):
     settings: OriCacheSettings
     probes_held = 2
 
-    def observe_probes(self, probes: Iterator[Tensor]) -> None:
-        z = torch.cat([probe.flatten() for probe in probes])
-        past = [probe for probe in self.state.probes if probe.shape == z.shape]
-        self.state.probes[:] = z.to(self.settings.storage_device), *past[:1]
-        self.state.unread["signal"] = change_products(z, *past) if len(past) == 2 else z.new_empty(0)
+    def signal(self, probes: Iterator[Tensor]) -> Tensor | None:
+        if not (flat := [probe.flatten() for probe in probes]):
+            return None
+        z = torch.cat(flat)
+        del flat
+        past = [probe for probe in self._probes if probe.shape == z.shape]
+        self._probes = [z.to(self.settings.storage_device), *past[:1]]
+        return change_products(z, *past) if len(past) == 2 else z.new_empty(0)
 
     def step_score(self, signal: list[float]) -> float:
         return score(signal, self.settings.score)
@@ -54,5 +58,5 @@ class OriCache(ResidualMethod):
     def is_due(self) -> bool:
         return not self.accumulated < self.threshold  # (6)
 
-    def weights(self, branch: Branch, key: Hashable, sigma: float) -> list[float]:
-        return branch.histories[key].weights(sigma, MAX_LAMBDA)
+    def weights(self, branch: Branch, history: History, sigma: float) -> list[float]:
+        return history.weights(sigma, MAX_LAMBDA)

@@ -1,21 +1,26 @@
 """What the two papers share: a threshold on the first block's summed score, and the block stack's residual."""
 
 import math
-from abc import abstractmethod
+from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from ..engine import Method, Readings
-from ..forecast import History
+from ..engine import Branch, Evaluation, Method, Probe
 from ..reasons import Reason
 from ..record import Record, Step
 from ..settings import CacheSettings
-from ..state import Branch
+from ..tensors import fetch
 from ..trajectory import Trajectory
+from .history import History
 
 
-class ResidualMethod(Method):
+class ResidualMethod(Method[list[Tensor]], ABC):
+    """What waits for the next decision is the largest magnitude of each residual held."""
+
     probes_held = 1
 
     def __init__(
@@ -23,15 +28,19 @@ class ResidualMethod(Method):
     ) -> None:
         """Only the last `tokens` image tokens have a residual, or all if it is 0."""
         super().__init__(settings, trajectory, record)
-        self.threshold, self.tokens = threshold, tokens
+        self.threshold, self.tokens, self.accumulated = threshold, tokens, 0.0
+        self.histories: dict[Branch, dict[Hashable, History]] = defaultdict(dict)  # then by conditioning
+        self.unhooked: dict[Branch, Reason] = {}  # the branches whose blocks cannot be skipped
+        self._probes: list[Tensor] = []  # z at the latest steps, newest first
+        self._peak = 0.0
 
     def watched(self, z: Tensor) -> Tensor:
         """A copy of the part of z that is scored."""
         return z.clone()
 
     @abstractmethod
-    def observe_probes(self, probes: Iterator[Tensor]) -> None:
-        """Takes z under each conditioning that it needs. Leaves a "signal", which is empty while there is no score."""
+    def signal(self, probes: Iterator[Tensor]) -> Tensor | None:
+        """Takes z under each conditioning that it needs. Empty while there is no score, and None if there is no z."""
 
     @abstractmethod
     def step_score(self, signal: list[float]) -> float: ...
@@ -39,20 +48,44 @@ class ResidualMethod(Method):
     @abstractmethod
     def is_due(self) -> bool: ...
 
-    def decide(self, sigma: float, readings: Readings) -> Reason | None:
-        if "signal" not in readings:
-            return Reason.NO_HOOKS
-        if not len(readings["signal"]):
+    @abstractmethod
+    def weights(self, branch: Branch, history: History, sigma: float) -> list[float]: ...
+
+    def decide(self, now: Evaluation, probe: Probe, unread: list[Tensor] | None) -> Step:
+        signal = self.signal(probe())
+        sigma, values, *peaks = fetch([now.timestep, now.x.new_empty(0) if signal is None else signal, *(unread or ())])
+        self._peak = float(np.max(peaks, initial=0))
+        reason = Reason.NO_HOOKS if signal is None else self.accumulate(values.tolist())
+        return Step(float(sigma[0]), reason, self.accumulated, self.threshold)
+
+    def accumulate(self, signal: list[float]) -> Reason | None:
+        if not signal:
             return Reason.WARM_UP
-        if not math.isfinite(step_score := self.step_score(readings["signal"].tolist())):
+        if not math.isfinite(step_score := self.step_score(signal)):
             return Reason.NOT_FINITE
         self.accumulated += step_score  # OriCache's (5)
         return Reason.DUE if self.is_due() else None
 
-    def observe(self, branch: Branch, key: Hashable, sigma: float, residual: Tensor) -> None:
-        branch.histories.setdefault(key, History(self.settings)).add(sigma, residual)
+    def why_no_forecast(self, branch: Branch, sigma: float) -> Reason | None:
+        histories = self.histories[branch].values()
+        if branch in self.unhooked or not histories:
+            return self.unhooked.get(branch, Reason.CHANGED)
+        finite = all(one.stays_finite(self.weights(branch, one, sigma), self._peak) for one in histories)
+        return None if finite else Reason.NOT_FINITE
 
-    def commit(self, step: Step, branches: list[Branch], guided: Tensor) -> Tensor:
-        if step.computed:
+    def forecast(self, branch: Branch, key: Hashable, sigma: float, device: torch.device) -> Tensor:
+        history = self.histories[branch][key]
+        return history.combine(self.weights(branch, history, sigma), device)
+
+    def observe(self, branch: Branch, key: Hashable, sigma: float, residual: Tensor) -> None:
+        self.histories[branch].setdefault(key, History(self.settings)).add(sigma, residual)
+
+    def commit(self, now: Evaluation, guided: Tensor, learn: bool) -> tuple[Tensor, list[Tensor]]:
+        if learn:
             self.accumulated = 0.0
-        return guided
+            self.histories = defaultdict(dict, {branch: self.histories[branch] for branch in now.branches})
+        return guided, [peak for held in self.histories.values() for one in held.values() for peak in one.peaks]
+
+    def close(self) -> None:
+        self.histories.clear()
+        self._probes.clear()

@@ -8,7 +8,7 @@ import comfy.supported_models
 import torch
 from torch import Tensor
 
-from ..sections import WINDOW, history_tokens
+from ..sections import history_tokens
 from .network import FramePackNetwork
 from .reading import Checkpoint
 
@@ -26,7 +26,6 @@ class _Unbatched(comfy.conds.CONDConstant):
 class FramePack(comfy.model_base.HunyuanVideo):
     """A HunyuanVideo to the host, so that it offers that model's LoRA names."""
 
-    open_share = 1 / WINDOW  # the history gives a section its layout, so that about one frame's worth is new
     file_name: str
     checkpoint: Checkpoint
     precision: list[Any]  # all that was chosen, at loading, about how the weights are held and multiplied

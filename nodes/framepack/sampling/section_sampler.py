@@ -134,6 +134,7 @@ class SectionSampler:
             lambda path: ARCache(settings, path, record, list(self._references), token_count(noise)),
             section=self._index,
             forced=Reason.FIRST_SECTION if self._new_prompt and settings.first_section == "computed" else None,
+            open_share=1 / noise.shape[2], whole=True,
         )  # fmt: skip
         return run.sample(executor, noise, latent, sampler, sigmas, *args, **kwargs)
 

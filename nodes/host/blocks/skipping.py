@@ -1,7 +1,7 @@
 """`method=paper`'s passes: reads the first block, and skips the block stack by adding its residual."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,9 +12,10 @@ import torch
 from comfy.patcher_extension import WrappersMP, add_wrapper_with_key, copy_nested_dicts
 from torch import Tensor
 
+from ...caching.engine import Branch
 from ...caching.paper.residual import ResidualMethod
 from ...caching.reasons import Reason
-from ...caching.state import Branch
+from ...caching.record import Step
 from ..calls import COMPILE_KEY, Call, network_of
 from ..passes import KEY, Executor, Passes, Wrap
 from .families import family_of
@@ -26,7 +27,6 @@ from .stack import StackPass
 class BlockPasses(Passes):
     method: ResidualMethod
     shapes: Sequence[Sequence[int]]  # of the latent's streams
-    reads_blocks = True
     _has_probe: bool = True
 
     def install(self, wrap: Wrap) -> None:
@@ -44,27 +44,26 @@ class BlockPasses(Passes):
         cache = held * shape[0] * tokens * width * comfy.model_management.dtype_size(model.get_dtype_inference())
         return executor(patcher, (shape[0] * (1 + cache / model.memory_required(shape)), *shape[1:]), *args, **kwargs)
 
-    def probe(self, call: Call) -> None:
+    def probes(self, call: Call) -> Iterator[Tensor]:
         try:
             if self._has_probe:
-                self.method.observe_probes(probes(call, self.method.watched))
+                yield from probes(call, self.method.watched)
         except ProbeUnavailable as cause:
             self._has_probe = False
             self.method.record.note(f"The paper's rule cannot run: {cause}.")
 
-    def run(
-        self, executor: Executor, call: Call, branches: dict[int, Branch], sigma: float, skip: bool
-    ) -> list[Tensor]:
-        hooked = replace(call, model_options=copy_nested_dicts(call.model_options))
-        wrapper = partial(self._model_call, call, branches, sigma, skip, set())
+    def run(self, executor: Executor, call: Call, branches: list[Branch], step: Step) -> list[Tensor]:
+        hooked, skip = replace(call, model_options=copy_nested_dicts(call.model_options)), not step.computed
+        by_role = {branch.role: branch for branch in branches}
+        wrapper = partial(self._model_call, call, by_role, step.sigma, skip, set())
         add_wrapper_with_key(WrappersMP.APPLY_MODEL, KEY, wrapper, hooked.model_options, is_model_options=True)
         if skip:
             hooked.options["wrappers"][WrappersMP.APPLY_MODEL].pop(COMPILE_KEY, None)
         with eager() if skip else nullcontext():
             predictions = executor(*hooked.arguments)
-        for branch in branches.values():
-            if not branch.histories:
-                branch.force = branch.force or Reason.NO_HOOKS
+        for branch in branches:
+            if not self.method.histories[branch]:
+                self.method.unhooked.setdefault(branch, Reason.NO_HOOKS)
         return predictions
 
     def _model_call(
@@ -89,14 +88,14 @@ class BlockPasses(Passes):
         tiled = seen.intersection(chunks) or not _is_whole(call, x, chunks)
         seen.update(chunks)
         for branch in branches.values() if tiled or not family else ():
-            branch.force = branch.force or (Reason.TILED if tiled else Reason.NO_HOOKS)
-        if not family or any(branch.force for branch in branches.values()):
+            self.method.unhooked.setdefault(branch, Reason.TILED if tiled else Reason.NO_HOOKS)
+        if not family or any(branch in self.method.unhooked for branch in branches.values()):
             return executor(x, t, concat, text, control, options, **inputs)
 
         stack = StackPass(family.blocks(network), self.method.tokens, family.stream)
         owners = [(branches[index], uuid) for index, uuid in chunks]
-        if skip and all(uuid in branch.histories for branch, uuid in owners):
-            rows = [b.histories[uuid].combine(self.method.weights(b, uuid, sigma), x.device) for b, uuid in owners]
+        if skip and all(uuid in self.method.histories[branch] for branch, uuid in owners):
+            rows = [self.method.forecast(branch, uuid, sigma, x.device) for branch, uuid in owners]
             options = stack.replaying(options, torch.cat(rows) if rows[1:] else rows[0])
             del rows
         else:

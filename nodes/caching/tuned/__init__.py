@@ -1,0 +1,1 @@
+"""`method=tuned`: one prior on the velocity gives the plan, the forecasts and their correction."""

@@ -1,0 +1,174 @@
+"""`method=tuned`, as the engine sees it: follows the plan, and plans again when the run does the unexpected."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from ..engine import Branch, Evaluation, Method, Probe
+from ..reasons import Reason
+from ..record import Record, Step
+from ..tensors import fetch, subsample
+from . import numbers
+from .plan import Planner
+from .solver import Solver
+from .stream import joined, parts_of
+from .tracker import Tracker
+from .watch import Watch
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Of one evaluation."""
+
+    step: Step
+    guided: Tensor  # as the sampler got it
+    mixed: Tensor  # as guidance made it, before any correction
+    predictions: dict[Branch, Tensor]
+    changes: dict[Tracker, Tensor]  # see `Tracker.changes`
+
+
+def fitted_shares(guided: np.ndarray, predictions: list[np.ndarray]) -> list[float]:
+    """Guidance is the artist's own function, so each branch's share in its result is found by least squares."""
+    first, *others = predictions
+    apart = np.array([other - first for other in others]).reshape(len(others), len(first))
+    gram = apart @ apart.T + 1e-10 * (first @ first + 1) * np.eye(len(others))
+    shares = np.linalg.solve(gram, apart @ (guided - first)).tolist()
+    return [1 - sum(shares), *shares]
+
+
+class Tuned(Method[Samples]):
+    def __init__(self, planner: Planner, solver: Solver, record: Record) -> None:
+        super().__init__(planner.settings, planner.trajectory, record)
+        self._planner, self._streams, self._solver = planner, planner.streams, solver
+        self._watch = Watch(self.trajectory, self._streams[0], solver)
+        self._trackers = [Tracker(stream, self.settings, solver) for stream in self._streams]
+        self._plan = planner.plan(solver)
+        self._stale = False  # whether the plan must be made again
+        self._computed: list[bool] = []  # of each evaluation so far
+        self._latest = -1  # the last of them that was computed
+        self._met: dict[int, Reason] = {}  # the jumps that the first plan did not foresee
+        self._predictions: dict[Branch, Tensor] = {}  # samples, during an evaluation
+        self._shares: dict[Branch, float] = {}
+
+    @property
+    def evaluations(self) -> int:
+        return len(self._solver.sigmas)
+
+    @property
+    def _k(self) -> int:
+        """This evaluation's number."""
+        return len(self._computed)
+
+    def is_last(self, sigma: float) -> bool:
+        return self._k >= self.evaluations - 1
+
+    def offset(self) -> Tensor | None:
+        return joined([one.offset.value() for one in self._trackers]) if self._trackers[0].offset.basis else None
+
+    def decide(self, now: Evaluation, probe: Probe, unread: Samples | None) -> Step:
+        x = subsample(now.x)
+        mask = x.new_ones(len(x)) if now.mask is None else subsample(now.mask)
+        waiting = (
+            [unread.guided, unread.mixed, *unread.predictions.values(), *unread.changes.values()] if unread else [x, x]
+        )
+        sigmas, latent, free, guided, mixed, *rest = fetch([now.timestep, x, mask, *waiting])
+        sigma, k = float(sigmas[0]), self._k
+        doubt = self._watch.observe(sigma, latent, guided, free)
+        if not np.isfinite(np.concatenate([guided, *rest])).all():
+            doubt = Reason.NOT_FINITE
+        elif unread:
+            self._read_shares(list(unread.predictions), mixed, rest[: len(unread.predictions)])
+            self._read_misses(unread, rest[len(unread.predictions) :])
+        self._adopt(self._watch.solver)
+        if self._stale:
+            self._plan, self._stale = self._planner.plan(self._solver, self._computed, self._met), False
+
+        due = next(later for later in range(k, self.evaluations) if self._plan.reasons[later])
+        reason = doubt or self._plan.reasons[k] or (None if sigma > 0 else Reason.PLANNED)
+        if reason is None and self._solver.volatile:
+            self.record.note("The sampler adds noise or uses CFG++, so fewer steps are skipped.")
+        if reason is None and self._solver.guessed:
+            self.record.note("The sampler could not be tried out beforehand, so skipped steps are corrected less well.")
+        return Step(sigma, reason, k - self._latest, due - self._latest)
+
+    def _read_shares(self, branches: list[Branch], guided: np.ndarray, predictions: list[np.ndarray]) -> None:
+        """Each branch's share in what moved the latent at the last evaluation. Under CFG++ the negative has its own."""
+        self._shares = {}
+        if branches and not all(self._computed):
+            guided_share = self._solver.guided_share[self._k - 1]
+            fitted = fitted_shares(guided, predictions)
+            self._shares = {branch: guided_share * share for branch, share in zip(branches, fitted, strict=True)}
+            self._shares[next((branch for branch in branches if branch.role == 1), branches[0])] += 1 - guided_share
+
+    def _read_misses(self, samples: Samples, changes: list[np.ndarray]) -> None:
+        for tracker, (error, change, forecast_change) in zip(
+            samples.changes, map(np.ndarray.tolist, changes), strict=True
+        ):
+            if change and sum(self._computed[:-1]) > 1:  # before that there is no slope, and so no forecast to judge
+                was_smooth, tracker.miss = tracker.miss < numbers.SMOOTH_MISS, error / change
+                samples.step.miss = max(tracker.miss, samples.step.miss or 0)
+                if was_smooth and change > numbers.SURPRISE * forecast_change and not self._solver.volatile:
+                    tracker.trends.drop_slopes()
+                    self._meet(Reason.SURPRISE)
+
+    def _adopt(self, solver: Solver) -> None:
+        if solver is not self._solver:
+            for tracker in self._trackers:
+                tracker.adopt(solver)
+            if solver.stochastic != self._solver.stochastic:  # y means something else from here on
+                self._meet(Reason.STOCHASTIC)
+                for tracker in self._trackers:
+                    tracker.trends.clear()
+            self._solver, self._stale = solver, True
+
+    def _meet(self, jump: Reason) -> None:
+        self._met[self._k], self._stale = jump, True
+
+    def why_no_forecast(self, branch: Branch, sigma: float) -> Reason | None:
+        return None if branch in self._trackers[0].trends else Reason.CHANGED
+
+    def forecast(self, branch: Branch, x: Tensor) -> Tensor:
+        parts = zip(self._trackers, parts_of(x, self._streams), strict=True)
+        prediction = joined([tracker.forecast(branch, self._k, part) for tracker, part in parts]).to(x.dtype)
+        self._predictions[branch] = subsample(prediction)
+        return prediction
+
+    def observe(self, branch: Branch, x: Tensor, prediction: Tensor) -> None:
+        parts = zip(self._trackers, parts_of(x, self._streams), parts_of(prediction, self._streams), strict=True)
+        for tracker, part, predicted in parts:
+            tracker.observe(branch, self._k, part, predicted)
+        self._predictions[branch] = subsample(prediction)
+
+    def commit(self, now: Evaluation, guided: Tensor, learn: bool) -> tuple[Tensor, Samples]:
+        assert now.step
+        k = self._k
+        changes: dict[Tracker, Tensor] = {}
+        predictions, self._predictions = self._predictions, {}
+        mixed = subsample(guided)
+        if learn and now.branches and now.step.sigma > 0:
+            if k and k not in self._plan.jumps and set(now.branches) - self._trackers[0].trends.keys():
+                self._meet(self._met.get(k, Reason.CHANGED))
+            guided, changes = self._update(guided, now.mask, k in self._plan.jumps or k in self._met)
+        if k < self.evaluations:
+            for tracker in self._trackers:
+                tracker.advance(k)
+        self._computed.append(now.step.computed)
+        self._latest = k if now.step.computed else self._latest
+        return guided, Samples(now.step, subsample(guided), mixed, predictions, changes)
+
+    def _update(self, guided: Tensor, mask: Tensor | None, jumped: bool) -> tuple[Tensor, dict[Tracker, Tensor]]:
+        masks = [None] * len(self._streams) if mask is None else parts_of(mask, self._streams)
+        mended, changes = [], {}
+        for tracker, part, free in zip(self._trackers, parts_of(guided, self._streams), masks, strict=True):
+            sizes = tracker.changes()
+            if jumped:
+                tracker.jump(self._k)
+            elif sizes is not None:
+                changes[tracker] = sizes
+            mended.append(tracker.update(self._k, self._shares, part, free))
+        return joined(mended).to(guided.dtype), changes
+
+    def close(self) -> None:
+        for tracker in self._trackers:
+            tracker.close()

@@ -1,0 +1,131 @@
+"""Chooses the evaluations to compute: τ's count, placed at the least variance, and more where that is not safe."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..reasons import Reason
+from ..settings import ARCacheSettings, OriCacheSettings
+from ..trajectory import TOLERANCE, Trajectory
+from . import numbers
+from .budget import ALWAYS, PRESETS, evaluation_budget, full_count, shares
+from .filter import Filter
+from .prior import Prior
+from .search import Search, variance_of_fewer_steps
+from .solver import Solver
+from .stream import Stream
+
+# Longer runs get gaps of equal progress, which the search tends to. Under Euler that starts sooner, as it lies nearer
+# the schedules that were searched for on real models.
+LONGEST_SEARCH, LONGEST_EULER_SEARCH = 100, 32  # evaluations
+
+
+def _whole(wanted: np.ndarray) -> np.ndarray:
+    """How many evaluations these shares have added up to, at each one."""
+    return np.ceil(wanted.cumsum() - 1e-3).astype(int)
+
+
+@dataclass(frozen=True)
+class Plan:
+    reasons: list[Reason | None]  # why each evaluation is computed, if it is
+    jumps: set[int]  # the evaluations just before which the model changes
+
+
+@dataclass(frozen=True)
+class Planner:
+    settings: OriCacheSettings | ARCacheSettings
+    trajectory: Trajectory
+    streams: Sequence[Stream]
+    switches: Sequence[float] = ()  # the sigmas at which something in the graph starts or ends
+    shortened: Callable[[int], Solver | None] = lambda _: None  # the same sampler, with this many steps
+
+    def plan(self, solver: Solver, past: Sequence[bool] = (), met: Mapping[int, Reason] | None = None) -> Plan:
+        """`past` is whether each evaluation so far was computed, and `met` has the jumps that were not foreseen."""
+        total, met = len(solver.sigmas), dict(met or {})
+        crossings = self._crossings(solver.sigmas)
+        jumps = {*met, *(k for crossing in crossings for k in crossing)}
+        reasons = solver.force_reasons()
+        for k, sigma in enumerate(solver.sigmas.tolist()):
+            if not self.settings.may_skip_at(self.trajectory.position(sigma)):
+                reasons[k] = Reason.OUTSIDE_RANGE
+
+        # What must be computed comes on top of the budget, less the share that it would have had anyway.
+        budget = evaluation_budget(self.settings.tau, self.trajectory, solver, self.streams)
+        if budget >= total:
+            why = Reason.LOW_THRESHOLD if total > ALWAYS else Reason.FEW_STEPS
+            return Plan([reason or why for reason in reasons], jumps)
+        cap = self.settings.max_consecutive_skips
+        usual = np.append(shares(budget - 1, solver.sigmas, self.streams)[:-1], 1)
+        wanted = np.where([bool(reason) for reason in reasons], 1, usual.clip(1 / (cap + 1) if cap else 0))
+        for crossing in crossings:
+            sides = slice(crossing[0] - 1, crossing[-1] + 1)
+            wanted[sides] = wanted[sides].clip(2 / (len(crossing) + 1))
+            reasons[sides] = [reason or Reason.CHANGED for reason in reasons[sides]]
+        for k, reason in met.items():
+            reasons[k] = reason
+            wanted[k] = wanted[k] if reason is Reason.SURPRISE else 1  # a false alarm must not change the count
+
+        must, may = self._needed(solver) | [bool(reason) for reason in reasons], np.ones(total, bool)
+        must[: len(past)] = may[: len(past)] = past
+        filters = [Filter(Prior(stream, solver), solver) for stream in self.streams]
+        computed = self._safest(solver, Search(filters, must, may, jumps), wanted)
+        why = Reason.UNSTABLE if computed.sum() > max(_whole(wanted)[-1], must.sum()) else Reason.PLANNED
+        warm_up = [Reason.WARM_UP if k < 2 and computed[k] else None for k in range(total)]
+        return Plan([reasons[k] or warm_up[k] or (why if computed[k] else None) for k in range(total)], jumps)
+
+    def _needed(self, solver: Solver) -> np.ndarray:
+        """The first and last evaluations, and those where the prior knows the sampler too roughly to price a skip."""
+        total = len(solver.sigmas)
+        needed = np.isin(range(total), [0, total - 1])
+        if solver.stochastic:  # those that even a run without new noise would compute one after another
+            needed |= shares(full_count(self.settings.tau, total) - 1, solver.sigmas, self.streams) >= 1
+        if solver.guessed:  # it has yet to show what it does, and may end by extrapolating from its last predictions
+            needed[1] = needed[-2 - solver.volatile :] = True
+        if solver.guessed and solver.stochastic and total > 1.5 * self.trajectory.steps:  # stages between two levels
+            needed |= [not self.trajectory.step_of(sigma).is_integer() for sigma in solver.sigmas.tolist()]
+        return needed
+
+    def _crossings(self, sigmas: np.ndarray) -> set[range]:
+        """For each switch, the first evaluation past it. One at the very level may fall on either side."""
+        falling, found = -np.minimum.accumulate(sigmas), set()
+        for switch in self.switches:
+            first, last = np.searchsorted(falling, [-switch * (1 + TOLERANCE), -switch * (1 - TOLERANCE)]).tolist()
+            if 0 < first < len(sigmas):
+                found.add(range(first, min(last, first + 1, len(sigmas) - 1) + 1))
+        return found
+
+    def _safest(self, solver: Solver, search: Search, wanted: np.ndarray) -> np.ndarray:
+        """The first candidate whose variance is within τ's limit, and well below that of just using fewer steps."""
+        spent = 0.0 if search.may.all() else search.variance(search.may)  # by steps that are already past
+        limit = numbers.LIMIT * max(self.settings.tau, PRESETS["balanced"]) ** 2
+        limit /= max(stream.growth(self.trajectory.sigmas[-1]) for stream in self.streams) ** 2  # in a later sampler
+        limit /= numbers.ROUGHLY_KNOWN if solver.cfg_pp or (solver.guessed and solver.stochastic) else 1
+        for computed, variance in self._candidates(solver, search, wanted):
+            added = variance - spent
+            if added <= limit and numbers.LEAD * added <= self._variance_of_fewer(solver, computed.mean()):
+                return computed
+        return search.may
+
+    def _candidates(self, solver: Solver, search: Search, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
+        """Plans with their variances, from the count that is wanted upward."""
+        total, count, cap = len(wanted), _whole(wanted)[-1], self.settings.max_consecutive_skips
+        plain = solver.lags == 1 and not (solver.volatile or solver.guessed or search.jumps or cap)
+        if total <= (LONGEST_EULER_SEARCH if plain else LONGEST_SEARCH):
+            yield from search.cheapest(range(count, count + 1), cap or total)
+            yield from search.cheapest(range(count + 1, search.may.sum()), cap or total)
+            return
+        while wanted.min() < 1:
+            spaced = np.diff(_whole(wanted), prepend=0) > 0
+            computed = search.must | (search.may & spaced)
+            yield computed, search.variance(computed)
+            wanted = np.minimum(wanted * (1 + 1 / wanted.sum() ** 0.5), 1)
+
+    def _variance_of_fewer(self, solver: Solver, share: float) -> float:
+        """Infinite where it cannot be known, or where fewer steps would draw other noise and so another picture."""
+        if solver.stochastic or solver.guessed:
+            return math.inf
+        if (shorter := self.shortened(math.ceil(share * self.trajectory.steps - 1e-6))) is None:
+            return math.inf
+        return float(np.mean([variance_of_fewer_steps(stream, solver, shorter) for stream in self.streams]))

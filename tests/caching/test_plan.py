@@ -1,0 +1,123 @@
+"""How many evaluations are computed, and which."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+from bench import real_plans
+from bench.real_plans import FlowSampling
+from oricache.nodes.caching.settings import OriCacheSettings
+from oricache.nodes.caching.trajectory import Trajectory
+from oricache.nodes.caching.tuned import budget
+from oricache.nodes.caching.tuned.filter import Filter
+from oricache.nodes.caching.tuned.plan import Planner
+from oricache.nodes.caching.tuned.prior import Prior
+from oricache.nodes.caching.tuned.search import Search, variance_of_fewer_steps
+from oricache.nodes.caching.tuned.solver import Solver
+from oricache.nodes.caching.tuned.stream import Stream
+
+FLUX = 16 * 128 * 128
+
+
+def shifted(steps, shift):
+    even = np.linspace(1, 0, steps + 1)
+    return shift * even / (1 + (shift - 1) * even)
+
+
+def euler(levels, stream, cfg=1.0):
+    guess = Solver.euler(levels, np.zeros(len(levels) - 1), stream, cfg)
+    return Solver(guess.sigmas, guess.carry, guess.gains, guess.fresh, cfg)
+
+
+def plan(levels, stream, switches=(), cfg=1.0, **settings):
+    planner = Planner(OriCacheSettings(**settings), Trajectory(levels.tolist()), [stream], switches)
+    return [k for k, reason in enumerate(planner.plan(euler(levels, stream, cfg)).reasons) if reason]
+
+
+@pytest.mark.parametrize(
+    ("tau", "counts"), [(0.75, [7, 14, 18, 25]), (1.5, [6, 11, 13, 17]), (3, [5, 9, 10, 12]), (6, [4, 7, 8, 9])]
+)
+def test_the_presets_counts(tau, counts):
+    assert [len(plan(shifted(steps, 3.16), Stream(FLUX), tau=tau)) for steps in (8, 20, 28, 50)] == counts
+
+
+@pytest.mark.parametrize("stochastic", [False, True])
+def test_a_larger_tau_never_computes_more(stochastic):
+    for steps in range(1, 120):
+        counts = [budget.full_count(tau, steps, stochastic) for tau in np.linspace(0, 20, 81)]
+        assert counts == sorted(counts, reverse=True) and counts[0] == steps and counts[-1] >= min(steps, 4)
+
+
+def test_plans_lie_as_near_the_real_models_searched_schedules_as_two_searches_do():
+    distances = real_plans.distances_from_searched()
+    assert len(distances) == 7 and np.mean(list(distances.values())) < 1.6 and max(distances.values()) < 2.5
+
+
+@pytest.mark.parametrize(("column", "stream"), [("video", Stream(1438560)), ("audio", Stream(13248, shift=3 / 12))])
+def test_real_minimax_h3_changes_as_the_clock_ticks(column, stream):
+    rows = real_plans.rows_of("h3_changes.tsv")
+    ticks = np.diff(stream.clock(np.array([1, *(float(row["sigma"]) for row in rows)])))
+    changes = [float(row[f"{column}_change"]) for row in rows]
+    assert np.corrcoef(np.log(ticks), np.log(changes))[0, 1] > 0.93
+
+
+@pytest.mark.newest_only
+def test_the_templates_keep_their_savings_at_real_size():
+    """But for LTX-2 under euler_ancestral, whose first steps each replace most of the noise."""
+    for row in real_plans.rows_of("templates.tsv"):
+        if row["sampler"] != "euler_ancestral":
+            assert real_plans.template_work(row, 1.5) == pytest.approx(float(row["work"]), abs=0.006), row["template"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_search_finds_nearly_the_cheapest_of_all_plans(seed):
+    chance = random.Random(seed)
+    stream, count = Stream(chance.randint(1000, 10**6)), chance.randint(4, 8)
+    solver, ends = euler(shifted(10, chance.uniform(0.3, 12)), stream), np.isin(range(10), [0, 9])
+    search = Search([Filter(Prior(stream, solver), solver)], ends, np.ones(10, bool), ())
+    ((found, variance),) = search.cheapest(range(count, count + 1), 10)
+    every = [search.variance(ends | np.isin(range(10), one)) for one in itertools.combinations(range(1, 9), count - 2)]
+    assert found.sum() == count and variance == pytest.approx(search.variance(found))
+    assert variance < 1.5 * min(every)
+
+
+def test_the_variance_of_fewer_steps_falls_as_the_steps_near_ours():
+    stream = Stream(FLUX)
+    ours = euler(shifted(20, 3), stream)
+    variances = [variance_of_fewer_steps(stream, ours, euler(shifted(n, 3), stream)) for n in (5, 10, 15, 19, 20)]
+    assert variances == sorted(variances, reverse=True) and variances[-1] < 1e-20
+
+
+def test_a_noise_predictor_is_planned_as_the_flow_model_that_it_equals():
+    levels = shifted(40, 2)[1:]
+    assert plan(levels / (1 - levels), Stream(4096, flow=False)) == plan(levels, Stream(4096))
+
+
+def test_a_higher_cfg_scale_never_computes_less_and_in_the_end_more():
+    counts = [len(plan(shifted(20, 5), Stream(4096), cfg=cfg)) for cfg in (1, 2, 4, 8, 16)]
+    assert counts == sorted(counts) and counts[0] == 11 < counts[-1]
+
+
+@pytest.mark.parametrize("steps", [20, 50, 400])
+@pytest.mark.parametrize("cap", [1, 2, 5])
+def test_the_plan_obeys_the_cap(steps, cap):
+    assert np.diff(plan(shifted(steps, 3.16), Stream(FLUX), tau=6, max_consecutive_skips=cap)).max() <= cap + 1
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_switch_is_computed_on_both_sides_for_two_more_steps_at_most(seed):
+    chance = random.Random(seed)
+    levels = shifted(chance.choice([12, 20, 28, 50, 96]), chance.uniform(1, 8))
+    first_past = chance.sample(range(2, len(levels) - 2), 2)
+    switches = [levels[k] + (levels[k - 1] - levels[k]) * chance.choice([0, 0.5]) for k in first_past]
+    switched = plan(levels, Stream(FLUX), switches)
+    assert {k - side for k in first_past for side in (0, 1)} <= set(switched)
+    assert len(switched) <= len(plan(levels, Stream(FLUX))) + 4
+
+
+@pytest.mark.parametrize("sampler", ["euler", "res_multistep", "dpmpp_2m_sde"])
+def test_a_long_run_is_planned_to_its_count(sampler):
+    sampling = FlowSampling(3)
+    computed = real_plans.planned(sampler, sampling, sampling.simple(300), FLUX)
+    assert len(computed) == pytest.approx(budget.full_count(1.5, 300, "sde" in sampler), abs=1)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from .controls import chain_of, show_level
+from .controls import chain_of, keyframes_of, show_level
 
 Cond = dict[str, Any]
 
@@ -65,14 +65,16 @@ class Call:
         return signatures
 
     def _describe(self, cond: Cond, sigma: float) -> Hashable:
-        controls = tuple(
-            show_level(control, self.x, self.timestep, self.options)
-            and _within(sigma, *(getattr(control, "timestep_range", None) or (np.inf, 0)))
-            for control in chain_of(cond.get("control"))
-        )
+        controls = tuple(self._control_state(control, sigma) for control in chain_of(cond.get("control")))
         strengths: tuple[float, ...] = ()
         if hooks := cond.get("hooks"):
             # Keyframes count the steps they have seen, so they advance on skipped ones too. Twice is harmless.
             self.model.current_patcher.prepare_hook_patches_current_keyframe(self.timestep, hooks, self.model_options)
             strengths = tuple(hook.strength for hook in hooks.hooks)
         return cond["uuid"], controls, strengths
+
+    def _control_state(self, control: Any, sigma: float) -> Hashable:
+        """None while it is off."""
+        acts = show_level(control, self.x, self.timestep, self.options)
+        span = getattr(control, "timestep_range", None)
+        return keyframes_of(control) if acts and (span is None or _within(sigma, *span)) else None

@@ -23,6 +23,11 @@ def chain_of(control: Any) -> Iterator[Any]:
         control = getattr(control, "previous_controlnet", None)
 
 
+def keyframes_of(control: Any) -> tuple[int, ...]:
+    """Changes when it moves on to another keyframe, which may be later than that keyframe's percent."""
+    return tuple(id(member) for name, member in vars(control).items() if "keyframe" in name)
+
+
 def show_level(control: Any, x: Tensor, timestep: Tensor, options: dict[str, Any]) -> bool:
     """Shows another pack's ControlNet this level, even if the step is skipped. Returns whether it acts there.
 

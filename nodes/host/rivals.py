@@ -13,17 +13,16 @@ from ..caching.engine import Branch
 from ..caching.trajectory import Trajectory
 from ..caching.tuned.solver import Solver
 from .calls import COMPILE_KEY, network_of
-from .passes import Executor, Wrap
+from .passes import KEY, Executor, Wrap
 from .widgets_above import Setting
 
 ModelOptions = dict[str, Any]
 
 STOCK_CACHES = {"easycache": "EasyCache", "lazycache": "LazyCache"}
-_KNOWN = re.compile(
-    r"(?:tea|mag|fb|first_?block|deep|sea|step|db)_?cache|cache_?dit|spectrum|taylor_?seer|(?<![a-z])fsampler", re.I
-)
+_KNOWN = re.compile(r"(?:tea|mag|fb|first_?block|deep|sea|step|db)_?cache|cache_?dit|spectrum|taylor_?seer", re.I)
 _THRESHOLD = re.compile(r"cache_threshold|residual_diff_threshold")  # of a loader's own cache
 _AROUND_THE_NETWORK = (WrappersMP.APPLY_MODEL, WrappersMP.DIFFUSION_MODEL)
+_AROUND_THE_RUN = (WrappersMP.OUTER_SAMPLE, WrappersMP.SAMPLER_SAMPLE)  # these may yet replace a forward
 _MOST_BLOCKS = 0.85  # a call that runs fewer of them than this share of another call's has skipped some
 
 
@@ -108,7 +107,6 @@ class Rivals:
         for note, candidates in (
             (_cache_note, names),
             (_left_behind, [f"{_pack(method)} {_name(method)}" for method in self._replaced]),
-            (_sampler_note, [f"{_pack(self._sampler)} {_name(self._sampler)}"]),
         ):
             if found := _KNOWN.search(" ".join(map(str, candidates))):
                 return note(found[0])
@@ -131,7 +129,14 @@ class Rivals:
             wrap(kind, partial(self._note_reached, kind))
 
         hooks = transformer.get("patches_replace", {}).get("dit", {}).values()
-        self._inside = " or ".join(sorted({*map(_name, [*self._replaced, *hooks]), *self._suspects.values()}))
+        around_the_run = [
+            key
+            for kind in _AROUND_THE_RUN
+            for key, listed in transformer["wrappers"].get(kind, {}).items()
+            if listed and key != KEY
+        ]
+        names = {*map(_name, [*self._replaced, *hooks]), *self._suspects.values()} or set(map(str, around_the_run))
+        self._inside = " or ".join(sorted(names))
         with ExitStack() as handles:
             if self._inside and COMPILE_KEY not in wrappers[WrappersMP.APPLY_MODEL]:  # hooks would break its graph
                 wrap(WrappersMP.APPLY_MODEL, self._count_blocks)

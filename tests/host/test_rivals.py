@@ -87,6 +87,17 @@ def test_a_replaced_forward_that_skips_acts_alone_and_no_count_is_given(trained,
     assert "of 20" not in records[0].headline()
 
 
+def test_so_does_one_that_is_replaced_only_while_the_sampler_runs(trained, records):
+    def around(executor, *args, **kwargs):
+        with thrifty_forwards([model.model.diffusion_model]):
+            return executor(*args, **kwargs)
+
+    model = trained("flux").clone()
+    model.add_wrapper_with_key(WrappersMP.SAMPLER_SAMPLE, "thrifty", around)
+    assert sample(kit.cached(model)).equal(sample(model))
+    assert "(thrifty)" in records[0].notes[0]
+
+
 def test_one_that_begins_to_skip_late_is_left_alone_from_then_on(trained, records):
     model = trained("flux")
     with thrifty_forwards([model.model.diffusion_model], warm_up=6):

@@ -99,26 +99,30 @@ def test_comfyuis_own_switches(trained, records, case, switches, always):
 
 
 class CountingControl(comfy.controlnet.ControlBase):
-    """Acts at the first few noise levels that it is shown."""
+    """Changes its strength once it has been shown some noise levels."""
 
-    def __init__(self, count, network):
+    def __init__(self, count, network, later):
         super().__init__()
+        self.strengths = 0.3, later
         self.count, self.network, self.levels, self.runs = count, network, set(), 0
 
     def get_control(self, x, sigma, *_):
         self.levels.add(float(sigma[0]))
-        if len(self.levels) > self.count:
+        self.keyframe = self.strengths[len(self.levels) > self.count]
+        if not self.keyframe:
             return None
-        tokens = 0.3 * PUSH.expand(len(x) if torch.is_tensor(x) else x.shape[0], x.shape[2] * x.shape[3] // 4, -1)
+        tokens = self.keyframe * PUSH.expand(
+            len(x) if torch.is_tensor(x) else x.shape[0], x.shape[2] * x.shape[3] // 4, -1
+        )
         self.runs += 1
         return {"input": [tokens, tokens], "output": []}
 
 
-@pytest.mark.parametrize("count", [10, 17])
+@pytest.mark.parametrize(("count", "later"), [(10, 0), (17, 0), (12, 0.1)])
 @pytest.mark.parametrize("network", [None, torch.nn.Identity()], ids=["cheap", "with a network"])
-def test_a_controlnet_that_counts_steps_sees_the_skipped_ones(trained, records, count, network):
+def test_a_controlnet_that_counts_steps_sees_the_skipped_ones(trained, records, count, network, later):
     def run(cache):
-        graph, control = Graph(trained("flux")), CountingControl(count, network)
+        graph, control = Graph(trained("flux")), CountingControl(count, network, later)
         graph.positive, graph.negative = (
             conditioning_set_values(one, {"control": control}) for one in (graph.positive, graph.negative)
         )
@@ -127,4 +131,4 @@ def test_a_controlnet_that_counts_steps_sees_the_skipped_ones(trained, records, 
     (cached, control), (stock, _) = run(kit.cached), run(lambda model: model)
     assert kit.psnr(trained("flux"), cached, stock) > 45 and records[0].computed <= 15
     if network:
-        assert control.runs == sum(step.computed for step in records[0].steps[:count])
+        assert control.runs == sum(step.computed for step in records[0].steps[: None if later else count])

@@ -62,7 +62,7 @@ def limit_inputs() -> list[io.Input]:
             options=list(STORAGES),
             default=CacheSettings.cache_storage,
             advanced=True,
-            tooltip="cpu frees video memory, and costs a copy at each step. Only method=paper holds much.",
+            tooltip="For method=paper alone. cpu frees video memory, and costs a copy and a wait at each step.",
         ),
     ]
 

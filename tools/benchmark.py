@@ -10,7 +10,7 @@ import inprocess
 
 MAX_PROMPT_BYTES = 1 << 20
 QUICK = ["matrix", "recipes", "plans", "audio", "roughness"]
-STUDIES = [*QUICK, "sweep", "compare", "ablation", "calibration", "samplers", "overhead"]
+STUDIES = [*QUICK, "sweep", "compare", "ablation", "calibration", "samplers", "overhead", "gap"]
 METHODS = [
     "fewer",
     "fora",

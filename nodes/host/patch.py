@@ -105,6 +105,8 @@ def start_run(
     above = [] if off else [*widgets_above.in_graph(), *widgets_above.in_objects(guider.conds, guider.model_options)]
     switches = switches_of(above, sampling, trajectory)
     tried = None if off or published else solver_of(sampler, sigmas, sampling, cfg)
+    if tried and tried.takes_pictures:  # whatever the model's sampling suggests
+        streams = [replace(one, velocity=0.0) for one in streams]
     rivals = Rivals(patcher, guider.model_options, sampler, above, trajectory, tried)
 
     @functools.cache

@@ -18,7 +18,7 @@ _ELSEWHERE = ("latent", "samples", "image", "pixels", "video", "audio", "mask", 
 _OURS_OR_REMOVED = (PATCH_NODE, "EasyCache", "LazyCache", KEY, "easycache", "lazycache")
 _NOT_SEARCHED = (Tensor, nn.Module, ModelPatcher, ModuleType, type)
 _EMPTY_CELL = CellType()
-_DEEPEST, _MOST_MEMBERS = 9, 256
+_DEEPEST, _MOST_MEMBERS = 8, 256
 
 
 class Setting(NamedTuple):

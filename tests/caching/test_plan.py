@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from bench import real_plans
 from bench.real_plans import FlowSampling
+from oricache.nodes.caching.reasons import Reason
 from oricache.nodes.caching.settings import OriCacheSettings
 from oricache.nodes.caching.trajectory import Trajectory
 from oricache.nodes.caching.tuned import budget
@@ -121,3 +122,16 @@ def test_a_long_run_is_planned_to_its_count(sampler):
     sampling = FlowSampling(3)
     computed = real_plans.planned(sampler, sampling, sampling.simple(300), FLUX)
     assert len(computed) == pytest.approx(budget.full_count(1.5, 300, "sde" in sampler), abs=1)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_planning_again_after_any_past_computes_the_jump_and_the_last(seed):
+    chance = random.Random(seed)
+    steps, stream = chance.choice([5, 6, 9, 20, 40, 110]), Stream(chance.choice([256, 4096, FLUX]))
+    levels, now = shifted(steps, chance.uniform(0.5, 12)), chance.randrange(1, steps)
+    solver = Solver.euler(levels, np.full(steps, chance.choice([0, 0.5])), stream, chance.choice([1, 6]))
+    settings = OriCacheSettings(tau=chance.choice([1.5, 20]), max_consecutive_skips=chance.choice([0, 2]))
+    past = [True, *(chance.random() < 0.5 for _ in range(now - 1))]
+    planner = Planner(settings, Trajectory(levels.tolist()), [stream], [chance.random()])
+    reasons = planner.plan(solver, past, {now: Reason.CHANGED}).reasons
+    assert len(reasons) == steps and reasons[now] and reasons[-1]

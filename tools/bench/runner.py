@@ -11,7 +11,7 @@ import torch
 from comfy.samplers import KSampler
 from miniatures import kit, pretrained
 
-from . import loading, real_plans, studies, sweep, third_party
+from . import gap, loading, real_plans, studies, sweep, third_party
 from .measuring import Meter, Store
 from .metrics import load_lpips
 from .overhead import overhead
@@ -91,6 +91,8 @@ def _sections(options: Namespace, prompts: list[str], store: Store) -> Iterator[
         yield "The templates' recipes", studies.recipes(meters, small)
     if "audio" in options.study:
         yield "Video with audio", store.remember("audio", studies.audio)
+    if "gap" in options.study:
+        yield "Skipped gaps", gap.study(options.out)
     if "roughness" in options.study:
         yield "The rough model", store.remember("roughness", studies.roughness)
     if "compare" in options.study:

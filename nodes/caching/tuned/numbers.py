@@ -3,8 +3,8 @@
 # The prior
 LAYOUT = 0.3  # the noise ratio at which a latent's layout settles, over the root of its element count
 DECAY = 1.15  # predictions change in proportion to this power of the noise ratio; Gaussian pictures give 1
-ROUGHNESS = 0.03  # the random walk in the velocity, beside a slope that wanders with strength 1
 STIRRED_DECAY = 0.7  # the same power, for what fresh noise or CFG++ stirs up again
+ROUGHNESS = 0.03  # the random walk in the velocity, beside a slope that wanders with strength 1
 NOISE_FOLLOWED = 0.2  # the share of a sampler's fresh noise that the denoiser follows; more leaves speckle
 
 # The filter

@@ -43,37 +43,40 @@ class Planner:
 
     def plan(self, solver: Solver, past: Sequence[bool] = (), met: Mapping[int, Reason] | None = None) -> Plan:
         """`past` is whether each evaluation so far was computed, and `met` has the jumps that were not foreseen."""
-        total, met = len(solver.sigmas), dict(met or {})
-        crossings = self._crossings(solver.sigmas)
+        total, met, crossings = len(solver.sigmas), met or {}, self._crossings(solver.sigmas)
         jumps = {*met, *(k for crossing in crossings for k in crossing)}
-        reasons = solver.force_reasons()
-        for k, sigma in enumerate(solver.sigmas.tolist()):
-            if not self.settings.may_skip_at(self.trajectory.position(sigma)):
-                reasons[k] = Reason.OUTSIDE_RANGE
-
-        # What must be computed comes on top of the budget, less the share that it would have had anyway.
+        forced = self._forced(solver)
         budget = evaluation_budget(self.settings.tau, self.trajectory, solver, self.streams)
         if budget >= total:
             why = Reason.LOW_THRESHOLD if total > ALWAYS else Reason.FEW_STEPS
-            return Plan([reason or why for reason in reasons], jumps)
-        cap = self.settings.max_consecutive_skips
-        usual = np.append(shares(budget - 1, solver.sigmas, self.streams)[:-1], 1)
-        wanted = np.where([bool(reason) for reason in reasons], 1, usual.clip(1 / (cap + 1) if cap else 0))
+            return Plan([reason or why for reason in forced], jumps)
+
+        # Each evaluation's share of the count. What must be computed has a whole one, and so adds to the budget.
+        wanted = np.append(shares(budget - 1, solver.sigmas, self.streams)[:-1], 1)
+        wanted[[bool(reason) for reason in forced]] = 1
+        if cap := self.settings.max_consecutive_skips:
+            wanted = wanted.clip(1 / (cap + 1))
         for crossing in crossings:
             sides = slice(crossing[0] - 1, crossing[-1] + 1)
             wanted[sides] = wanted[sides].clip(2 / (len(crossing) + 1))
-            reasons[sides] = [reason or Reason.CHANGED for reason in reasons[sides]]
+            forced[sides] = [reason or Reason.CHANGED for reason in forced[sides]]
         for k, reason in met.items():
-            reasons[k] = reason
+            forced[k] = reason
             wanted[k] = wanted[k] if reason is Reason.SURPRISE else 1  # a false alarm must not change the count
 
-        must, may = self._needed(solver) | [bool(reason) for reason in reasons], np.ones(total, bool)
+        must, may = self._needed(solver) | [bool(reason) for reason in forced], np.ones(total, bool)
         must[: len(past)] = may[: len(past)] = past
         filters = [Filter(Prior(stream, solver), solver) for stream in self.streams]
         computed = self._safest(solver, Search(filters, must, may, jumps), wanted)
+
         why = Reason.UNSTABLE if computed.sum() > max(_whole(wanted)[-1], must.sum()) else Reason.PLANNED
-        warm_up = [Reason.WARM_UP if k < 2 and computed[k] else None for k in range(total)]
-        return Plan([reasons[k] or warm_up[k] or (why if computed[k] else None) for k in range(total)], jumps)
+        chosen = {k: Reason.WARM_UP if k < 2 else why for k in np.flatnonzero(computed).tolist()}
+        return Plan([reason or chosen.get(k) for k, reason in enumerate(forced)], jumps)
+
+    def _forced(self, solver: Solver) -> list[Reason | None]:
+        """Why each evaluation may not be skipped, by the artist's range or by what the sampler does."""
+        in_range = (self.settings.may_skip_at(self.trajectory.position(sigma)) for sigma in solver.sigmas.tolist())
+        return [why if ok else Reason.OUTSIDE_RANGE for why, ok in zip(solver.force_reasons(), in_range, strict=True)]
 
     def _needed(self, solver: Solver) -> np.ndarray:
         """The first and last evaluations, and those where the prior knows the sampler too roughly to price a skip."""

@@ -42,6 +42,11 @@ class Solver:
         return bool(self.fresh.max(initial=0) > numbers.FRESH)
 
     @property
+    def takes_pictures(self) -> bool:
+        """A step toward a picture lets go of some of x, where a step along a velocity keeps all of it."""
+        return not np.allclose(self.carry, 1)
+
+    @property
     def cfg_pp(self) -> bool:
         return self.gains.shape[1] > 1
 

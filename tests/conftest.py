@@ -31,6 +31,15 @@ def records(monkeypatch):
     return seen
 
 
+@pytest.fixture(autouse=True)
+def forget_orphaned_models():
+    """While ComfyUI lists a model that outlived its patcher, it collects all garbage at every run, which is slow."""
+    yield
+    from comfy.model_management import current_loaded_models
+
+    current_loaded_models[:] = [one for one in current_loaded_models if not one.is_dead()]
+
+
 @pytest.fixture(scope="session")
 def trained():
     """Loads a trained miniature once. Clone it before changing it."""

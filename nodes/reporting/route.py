@@ -43,9 +43,10 @@ async def _stop(request: web.Request) -> web.Response:
 
 
 async def _preview(request: web.Request) -> web.Response:
-    if not (picture := _record(request).previews.get(int(request.match_info["number"]))):
-        raise web.HTTPNotFound(text="That run has no such preview.")
-    return web.Response(body=picture, content_type="image/jpeg")
+    """An open editor may still list a preview that has been dropped, which is no error."""
+    run = filed(request.match_info["id"])
+    picture = run.record.previews.get(int(request.match_info["number"])) if run else None
+    return web.Response(body=picture, content_type="image/jpeg") if picture else web.Response(status=204)
 
 
 def add_route() -> None:

@@ -208,6 +208,7 @@ def test_framepack_files_and_resuming(tmp_path, monkeypatch):
     (tmp_path / "prompts.txt").write_text("a red ring racing\n")
     arguments = ["--model", kit.WEIGHTS / "framepack.safetensors", "--prompts", tmp_path / "prompts.txt", *QUICK]
     arguments += ["--start-image", MINIATURES / "start.png", "--size", 32, "--sections", 2]
+    arguments += ["--method", "teacache", "taylorseer", "pab", "tuned"]
     runs, stock = [], measuring.Meter.run
 
     def counted(meter, plan, case):

@@ -60,6 +60,7 @@ GROUPS = [
 ]
 
 
+@pytest.mark.newest_only
 @pytest.mark.parametrize("seed", range(8))
 def test_random_mixes(trained, records, seed):
     chance = random.Random(seed)

@@ -12,12 +12,15 @@ expect.set_options(timeout=30_000)
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "every_editor: also runs in the newest front end's classic renderer")
+    config.addinivalue_line("markers", "every_editor: runs in both renderers of both front ends")
 
 
 def pytest_collection_modifyitems(items):
-    """Both renderers of the pinned front end get every test, and so does the newest's Vue. All four would be slow."""
-    items[:] = [item for item in items if "newest-classic" not in item.name or item.get_closest_marker("every_editor")]
+    """Every test runs in the pinned front end's classic renderer, and in the newest's Vue. All four would be slow."""
+    rarer = ("newest-classic", "pinned-vue")
+    items[:] = [
+        item for item in items if item.get_closest_marker("every_editor") or not any(one in item.name for one in rarer)
+    ]
 
 
 def install(custom_nodes):

@@ -104,7 +104,7 @@ def test_all_but_three_widgets_and_four_presets_are_folded_away(editor, ui, rend
 
 def test_a_search_for_cache_finds_the_patch_node_first(editor, ui):
     editor.replace(EMPTY)
-    editor.page.mouse.dblclick(900, 500)
+    editor.js("app.extensionManager.command.execute('Workspace.SearchBox.Toggle')")
     editor.page.locator("[role=dialog] input").first.fill("cache")
     expect(editor.page.get_by_role("option").first).to_contain_text("OriCache Patch Model")
     editor.page.keyboard.press("Escape")

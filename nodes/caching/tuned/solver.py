@@ -44,7 +44,7 @@ class Solver:
     @property
     def takes_pictures(self) -> bool:
         """A step toward a picture lets go of some of x, where a step along a velocity keeps all of it."""
-        return not np.allclose(self.carry, 1)
+        return bool(self.carry.prod() < 0.99)
 
     @property
     def cfg_pp(self) -> bool:

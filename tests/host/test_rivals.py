@@ -134,6 +134,7 @@ def test_a_replaced_forward_that_skips_nothing_gets_the_usual_saving(trained, me
 
 
 @pytest.mark.parametrize("tried", [True, False])
+@torch.inference_mode()
 def test_a_sampler_that_skips_by_itself_acts_alone(trained, method, records, tried):
     def every_third(model, x, sigmas, extra_args, **_):
         assert tried or model.noise.ndim  # which keeps a dry run out

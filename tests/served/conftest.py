@@ -59,7 +59,10 @@ def open_editor(request, browser, server):
 
 
 @pytest.fixture
-def editor(open_editor):
+def editor(open_editor, request):
+    """In the classic renderer, unless the test asks for each."""
+    vue = "renderer" in request.fixturenames and request.getfixturevalue("renderer") == "vue"
+    open_editor.setting("Comfy.VueNodes.Enabled", vue)
     open_editor.errors.clear()
     yield open_editor
     assert not open_editor.errors
@@ -67,7 +70,6 @@ def editor(open_editor):
 
 @pytest.fixture(scope="module", params=["vue", "classic"])
 def renderer(request, open_editor):
-    open_editor.setting("Comfy.VueNodes.Enabled", request.param == "vue")
     return request.param
 
 

@@ -29,6 +29,7 @@ CONTRAST = """text => {
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
 def test_a_shipped_workflow_opens_whole(editor, schemas, path):
     workflow = workflow_files.read(path)
+    editor.js("app.nodeOutputs = {}")  # an earlier test's pictures would enlarge the nodes that have their ids
     editor.replace(workflow, openSource="template")
     assert (
         editor.js("return app.rootGraph.nodes.filter((node) => !(node.type in LiteGraph.registered_node_types)).length")

@@ -68,6 +68,15 @@ def editor(open_editor, request):
     assert not open_editor.errors
 
 
+@pytest.fixture(scope="module")
+def unused_editor(open_editor, browser, server):
+    """A page of the same front end that has run nothing, as pictures from a run enlarge any node with the same id."""
+    server.call("/settings", {"Comfy.VueNodes.Enabled": False})
+    with browser.new_context(viewport=open_editor.page.viewport_size, reduced_motion="reduce") as context:
+        context.add_cookies(open_editor.page.context.cookies())
+        yield Editor(context.new_page(), server)
+
+
 @pytest.fixture(scope="module", params=["vue", "classic"])
 def renderer(request, open_editor):
     return request.param

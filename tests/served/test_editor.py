@@ -27,9 +27,8 @@ CONTRAST = """text => {
 
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
-def test_a_shipped_workflow_opens_whole(editor, schemas, path):
-    workflow = workflow_files.read(path)
-    editor.js("app.nodeOutputs = {}")  # an earlier test's pictures would enlarge the nodes that have their ids
+def test_a_shipped_workflow_opens_whole(unused_editor, schemas, path):
+    editor, workflow = unused_editor, workflow_files.read(path)
     editor.replace(workflow, openSource="template")
     assert (
         editor.js("return app.rootGraph.nodes.filter((node) => !(node.type in LiteGraph.registered_node_types)).length")
@@ -42,6 +41,7 @@ def test_a_shipped_workflow_opens_whole(editor, schemas, path):
     boxes = editor.js("return app.rootGraph.nodes.map(({ type, pos, size }) => [type, ...pos, ...size])")
     for (a, ax, ay, aw, ah), (b, bx, by, bw, bh) in itertools.combinations(boxes, 2):
         assert ax + aw < bx or bx + bw < ax or ay + ah + 30 < by or by + bh + 30 < ay, f"{a} overlaps {b}"
+    assert not editor.errors
 
 
 def test_released_workflows_keep_their_values(editor):

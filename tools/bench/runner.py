@@ -29,6 +29,11 @@ PRETRAINED = [
     ("noise-80", Recipe("euler", "normal"), (20, 11)),
     ("flow", Recipe("euler", "simple", shift=1), (28, 13)),
     ("flow", Recipe("res_multistep", "simple", shift=3), (20, 11)),
+    # Nothing was tuned on these.
+    ("flow", Recipe("euler", "simple", shift=5), (25, 13)),
+    ("flow", Recipe("res_multistep", "simple", shift=12), (20, 11)),
+    ("noise-80", Recipe("euler", "beta"), (30, 14)),
+    ("noise-14.6", Recipe("uni_pc", "karras"), (20, 11)),
 ]
 
 

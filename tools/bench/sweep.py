@@ -19,7 +19,7 @@ from .measuring import Meter, Store
 from .recipes import Recipe
 from .subjects import MEASURED_SEED, Plan
 
-SIZE = 320
+SIZE = 640
 MARGIN = 1.0  # dB; a run loses when it is further below fewer steps than this
 
 # Each choice, with its weight.
@@ -47,7 +47,7 @@ class Trial:
 
     @property
     def held_out(self) -> bool:
-        return self.number % 2 == 1
+        return self.number >= SIZE // 2
 
     def __str__(self) -> str:
         return f"{self.model}, {self.recipe.steps} of {self.recipe}, τ {self.tau:g}"

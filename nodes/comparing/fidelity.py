@@ -12,6 +12,7 @@ from torch import Tensor
 
 IDENTICAL = 1e-10  # a relative squared error; it reads as 100 dB
 SSIM_WINDOW = 11
+SSIM_BAND = 128  # rows at a time: a whole picture takes many times its size in memory, and is slower
 CROP_SHARE, SMALLEST_CROP = 1 / 6, 16  # of each side; pixels
 FFT_SIZE = 1024
 STRIP = 128, 768  # a kept spectrogram's bands and columns
@@ -77,7 +78,12 @@ def _picture_figures(picture: Tensor, reference: Tensor) -> tuple[float, float]:
     device = comfy.model_management.get_torch_device()
     a, b = (one.to(device, torch.float32).movedim(-1, 0)[None] for one in (picture, reference))
     window = min(SSIM_WINDOW, (min(a.shape[2:]) - 1) | 1)  # odd, and within the picture
-    return float((a - b).square().mean()), float(ssim(a, b, window, padding="valid").mean())
+    by_row = []
+    for top in range(0, a.shape[2] - window + 1, SSIM_BAND):
+        band = slice(top, top + SSIM_BAND + window - 1)
+        own, original = (one[:, :, band].contiguous() for one in (a, b))
+        by_row.append(ssim(own, original, window, padding="valid").mean((0, 1, 3)))
+    return float((a - b).square_().mean()), float(torch.cat(by_row).mean())
 
 
 def _largest_difference(picture: Tensor, reference: Tensor, index: int, name: str) -> Spot:
@@ -85,7 +91,8 @@ def _largest_difference(picture: Tensor, reference: Tensor, index: int, name: st
     share = min(1, max(CROP_SHARE, SMALLEST_CROP / min(error.shape)))
     height, width = (round(side * share) for side in error.shape)
     stride = max(1, min(height, width) // 16)
-    means = F.avg_pool2d(error[None], (height, width), stride, ceil_mode=True)[0]
+    across = F.avg_pool2d(error[None], (1, width), (1, stride), ceil_mode=True)
+    means = F.avg_pool2d(across, (height, 1), (stride, 1), ceil_mode=True)[0]
     row, column = divmod(int(means.argmax()), means.shape[1])
     left, top = min(column * stride, error.shape[1] - width), min(row * stride, error.shape[0] - height)
     return Spot(index, name, left, top, width, height)

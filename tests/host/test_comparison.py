@@ -252,6 +252,16 @@ def test_two_results_show_their_worst_frame_and_place():
         assert torch.equal(row.spot.crop(cell.view.picture), source[5, 80:, 20:52])
 
 
+@pytest.mark.parametrize("height", [138, 139, 300])
+def test_every_row_of_a_tall_picture_counts_once_in_ssim(height):
+    reference, noise = torch.rand(2, 1, height, 24, 3, generator=torch.Generator().manual_seed(0))
+    result = reference.lerp(noise, torch.linspace(0, 1, height).view(-1, 1, 1))
+    options = {"data_range": 1, "channel_axis": -1, "gaussian_weights": True, "use_sample_covariance": False}
+    expected = structural_similarity(reference[0].numpy(), result[0].numpy(), **options)
+    text = OriCacheCompareResults.execute(reference, result)[1]
+    assert figure(text, "result", "SSIM ") == pytest.approx(expected, abs=0.0006)
+
+
 def test_identical_pictures_do_not_hide_the_others():
     reference = grey(4)
     result = torch.cat([reference[:2], reference[2:] + 0.1])

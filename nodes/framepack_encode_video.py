@@ -42,8 +42,10 @@ class ARCacheFramePackEncodeVideo(io.ComfyNode):
         if not len(images):
             raise ValueError("images holds no frames. Load a video that has a picture track.")
         height, width = bucket_for(images.shape[1], images.shape[2], resolution)
-        used, order = retimed(len(images), fps).unique(return_inverse=True)
-        frames = fit(images[used], height, width)[order]
+        sources = retimed(len(images), fps)
+        frames = images.new_empty(len(sources), 3, height, width).movedim(1, -1)  # the VAE reads channels first
+        for source in sources.unique().tolist():  # one at a time, or the whole clip would be copied several times
+            frames[sources == source] = fit(images[source : source + 1], height, width)
         said = f"{len(images)} frames at {fps:.4g} fps became {len(frames)} at {FPS} fps, {width}×{height}."
         return io.NodeOutput(
             {"samples": vae.encode(frames), MODE_KEY: FORWARD}, frames[:1].clone(), ui=ui.PreviewText(said)

@@ -24,8 +24,12 @@ function repeats(now, then, id) {
   return true;
 }
 
+/** One serves all the panels of a redraw, so what concerns the whole graph is worked out once. */
 export class Workflow {
   #found = new Map();
+  #runs;
+  #uncached;
+  #patches;
 
   constructor(tab) {
     this.tab = tab;
@@ -80,7 +84,8 @@ export class Workflow {
 
   /** Each sampler's latest. Anything that takes a model is asked, as some pack's sampler may not look like one. */
   runs() {
-    return this.active.filter(({ node }) => usesModel(node)).flatMap(({ id }) => this.#runsOfSampler(id));
+    this.#runs ??= this.active.filter(({ node }) => usesModel(node)).flatMap(({ id }) => this.#runsOfSampler(id));
+    return this.#runs;
   }
 
   /** Those that went through this patch node, or that this FramePack sampler made. Equal samplers share one. */
@@ -106,15 +111,16 @@ export class Workflow {
 
   /** The samplers that have no cache, or that a switch has led past theirs. */
   uncachedSamplers() {
-    return this.samplers.filter((place) => {
+    this.#uncached ??= this.samplers.filter((place) => {
       if (isCache(place.node) || isCovered(place)) return false;
       return !patchesAbove(place).acting.size || (this.ranUncached(place.id) && !this.lastRun(place.id).outdated);
     });
+    return this.#uncached;
   }
 
   /** "acting", "overridden", or "idle" for a patch node that no sampler's model comes through. */
   roleOf(patch) {
-    const above = this.samplers.map((place) => patchesAbove(place));
-    return ["acting", "overridden"].find((role) => above.some((found) => found[role].has(patch))) ?? "idle";
+    this.#patches ??= this.samplers.map((place) => patchesAbove(place));
+    return ["acting", "overridden"].find((role) => this.#patches.some((found) => found[role].has(patch))) ?? "idle";
   }
 }

@@ -87,7 +87,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument_group("miniatures").add_argument
     add("--miniature", type=miniature, nargs="+", default=MODELS, help=f"{', '.join(MODELS)}, or a file")
     add("--regime", choices=REGIMES, nargs="+", default=REGIMES)
-    add("--study", choices=[*STUDIES, "quick", "all", "real-size"], nargs="+", default=["compare"])
+    add("--study", choices=[*STUDIES, "quick", "all", "real-size", "memory"], nargs="+", default=["compare"])
     add = parser.add_argument_group("your own model").add_argument
     add("--model", type=weights, help="a diffusion model, or a FramePack file or folder")
     add("--prompts", type=existing, help="UTF-8 text with one prompt on each line")

@@ -11,7 +11,7 @@ import torch
 from comfy.samplers import KSampler
 from miniatures import kit, pretrained
 
-from . import gap, loading, real_plans, studies, sweep, third_party
+from . import framepack_memory, gap, loading, real_plans, studies, sweep, third_party
 from .measuring import Meter, Store
 from .metrics import load_lpips
 from .overhead import overhead
@@ -60,9 +60,11 @@ def _compared(options: Namespace, names: list[str]) -> Iterator[tuple[Subject, s
 def _sections(options: Namespace, prompts: list[str], store: Store) -> Iterator[tuple[str, str]]:
     if "real-size" in options.study:
         yield "At real size, with random weights", real_size(store.remember, options.out)
+    if "memory" in options.study:
+        yield "FramePack's memory", framepack_memory.study(store.remember)
     if "plans" in options.study:
         yield "Plans at real sizes", real_plans.study()
-    if set(options.study) <= {"real-size", "plans"}:  # they download nothing
+    if set(options.study) <= {"real-size", "memory", "plans"}:  # they download nothing
         return
     rivals = {text: third_party.rival(text, options.custom_nodes) for text in options.rival}
     names, lpips = list(options.miniature), None

@@ -109,7 +109,7 @@ class Check {
     const { prompt_id: id } = await api.queuePrompt(0, data).catch((error) => {
       throw Error(error.response ? `ComfyUI refused the workflow. ${error}` : "ComfyUI cannot be reached.");
     });
-    this.tab.prompts.set(id, asSet);
+    this.tab.remember(id, asSet);
     if (!asSet) this.uncachedIds.add(id);
     for (;;) {
       await refresh();

@@ -16,6 +16,11 @@ class Tab {
   constructor(graph) {
     this.graph = graph;
   }
+
+  remember(id, queued) {
+    this.prompts.set(id, queued);
+    if (this.prompts.size > KEPT_PROMPTS) this.prompts.delete(this.prompts.keys().next().value);
+  }
 }
 
 const tabs = new WeakMap(); // by the editor's workflow object, which outlasts undoing and renaming
@@ -34,8 +39,7 @@ export function rememberQueuedPrompts() {
     if (!allCaches().length) return queuePrompt.apply(this, args);
     const [tab, queued] = [activeTab(), readPrompt()];
     const answer = await queuePrompt.apply(this, args);
-    tab?.prompts.set(answer.prompt_id, queued);
-    if (tab?.prompts.size > KEPT_PROMPTS) tab.prompts.delete(tab.prompts.keys().next().value);
+    tab?.remember(answer.prompt_id, queued);
     return answer;
   };
 }

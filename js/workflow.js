@@ -55,7 +55,7 @@ export class Workflow {
       held.find((one) => (one.running && known.has(one.id)) || isCurrent(one)) ??
       held.find((one) => (one.running && one.workflow === this.tab.graph) || known.has(one.id));
     if (!prompt) return undefined;
-    if (!known.has(prompt.id)) known.set(prompt.id, null);
+    if (!known.has(prompt.id)) this.tab.remember(prompt.id, null);
     return { prompt, outdated: !isCurrent(prompt) };
   }
 

@@ -22,7 +22,7 @@ class OriCacheCompare(io.ComfyNode):
             search_aliases=["cache test", "find tau", "cache benchmark", "psnr", "side by side"],
             inputs=optional(
                 [
-                    io.Model.Input("model", tooltip="The model to test. Any cache already on it is left out."),
+                    io.Model.Input("model", tooltip="The model to test, without any OriCache, EasyCache or LazyCache."),
                     io.Conditioning.Input("positive", tooltip="A prompt typical of your work."),
                     io.Conditioning.Input("negative", tooltip="As for KSampler."),
                     io.Latent.Input("latent_image", tooltip="Always needed. Use the size you work at."),

@@ -77,7 +77,8 @@ def sampling_inputs() -> list[io.Input]:
             max=20.0,
             step=0.1,
             advanced=True,
-            tooltip="How far the steps lean toward high noise. 0 takes FramePack's own: 7 at its usual sizes.",
+            tooltip="How far the steps lean toward high noise. 0 takes FramePack's own: at the usual size, "
+            "7 for a video and about 2 for one frame.",
         ),
     ]
 

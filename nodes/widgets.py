@@ -18,7 +18,8 @@ def forecast_inputs() -> list[io.Input]:
             default=CacheSettings.cache_order,
             min=0,
             max=MAX_ORDER,
-            tooltip="How a skipped step is predicted. 0 holds the last value, 1 follows its slope, 2 its curve too.",
+            tooltip="How a skipped step is predicted. With tuned, 0 holds the last value, 1 follows its slope, "
+            "and 2 its curve too.",
         ),
         io.Float.Input(
             "alpha",

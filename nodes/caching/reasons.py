@@ -12,7 +12,7 @@ class Reason(str, Enum):
     FEW_STEPS = "the run has too few steps to skip any safely"
     LOW_THRESHOLD = "the threshold is too low to skip any of so few steps; raise it to skip"
     CALIBRATING = "the model is being measured, so every step is computed"
-    WARM_UP = "the first steps are always computed"
+    WARM_UP = "the run has just begun, so too little is known to forecast from"
     LAST = "the last step is always computed"
     OUTSIDE_RANGE = "outside start_percent to end_percent"
     SKIP_CAP = "max_consecutive_skips was reached"

@@ -9,14 +9,12 @@ from typing import Any
 
 import comfy.sample
 import comfy.samplers
-import numpy as np
-import torch
 from comfy.patcher_extension import WrappersMP
 from torch import Tensor
 
 from ..host.adapter import Executor, Guider
 from ..host.dry_run import Sampler
-from ..host.schedule import ModelPatcher
+from ..host.schedule import ModelPatcher, resampled
 from .fidelity import Media
 
 Conditioning = Any
@@ -83,8 +81,7 @@ class Job:
         if self.sigmas is None:  # some schedulers give more or fewer steps than they are asked for
             asked = bisect.bisect_right(range(1, self.steps), steps, key=lambda count: len(self._scheduled(count)))
             return self._scheduled(asked + 1)
-        places = np.linspace(0, len(self.sigmas) - 1, steps + 1)
-        return torch.from_numpy(np.interp(places, np.arange(len(self.sigmas)), self.sigmas.tolist())).to(self.sigmas)
+        return resampled(self.sigmas.tolist(), steps).to(self.sigmas)
 
     def sample(self, model: ModelPatcher, sigmas: Tensor, callback: Callable[..., None]) -> Sampled:
         """With `model` in place of the guider's own."""

@@ -14,9 +14,13 @@ Cond = dict[str, Any]
 COMPILE_KEY = "torch.compile"  # of its wrapper; its settings are among the model's options
 
 
+def uncompiled(network: nn.Module) -> nn.Module:
+    """From under torch.compile's wrapper, if there is one."""
+    return getattr(network, "_orig_mod", network)
+
+
 def network_of(model: Any) -> nn.Module:
-    """The network in a host model, from under torch.compile's wrapper if there is one."""
-    return getattr(model.diffusion_model, "_orig_mod", model.diffusion_model)
+    return uncompiled(model.diffusion_model)
 
 
 def _within(sigma: float, highest: float, lowest: float) -> bool:

@@ -12,7 +12,7 @@ from torch import nn
 from ..caching.engine import Branch
 from ..caching.trajectory import Trajectory
 from ..caching.tuned.solver import Solver
-from .calls import COMPILE_KEY, network_of
+from .calls import COMPILE_KEY, network_of, uncompiled
 from .passes import KEY, Executor, Wrap
 from .widgets_above import Setting
 
@@ -78,8 +78,7 @@ class Rivals:
         tried: Solver | None,
     ) -> None:
         """`tried` is what a dry run found of the sampler."""
-        self._network = patcher.get_model_object("diffusion_model")
-        self._network = getattr(self._network, "_orig_mod", self._network)
+        self._network = uncompiled(patcher.get_model_object("diffusion_model"))
         self._sampler = getattr(sampler, "sampler_function", sampler)
         self._blocks = _blocks(self._network)
         modules = [(module, name) for module in (self._network, *self._blocks) for name in ("forward", "forward_orig")]

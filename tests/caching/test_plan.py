@@ -43,6 +43,13 @@ def test_the_presets_counts(tau, counts):
     assert [len(plan(shifted(steps, 3.16), Stream(FLUX), tau=tau)) for steps in (8, 20, 28, 50)] == counts
 
 
+@pytest.mark.parametrize(("shift", "size"), [(3, FLUX), (12, 1385280)], ids=["Z-Image Turbo", "distilled H3"])
+def test_the_presets_counts_for_a_short_multistep_run_at_real_size(shift, size):
+    sampling = FlowSampling(shift)
+    plans = (real_plans.planned("res_multistep", sampling, sampling.simple(8), size, tau=tau) for tau in (0.75, 1.5, 3))
+    assert [len(computed) for computed in plans] == [7, 6, 5]
+
+
 @pytest.mark.parametrize("stochastic", [False, True])
 def test_a_larger_tau_never_computes_more(stochastic):
     for steps in range(1, 120):

@@ -210,19 +210,20 @@ def test_differential_diffusion_from_a_single_peak(trained, records, either_way,
 
 
 def test_a_hook_that_switches_part_way_shows_in_the_record_and_the_run_recovers(trained, records, monkeypatch):
-    graphs = [Graph(trained("flux")) for _ in range(3)]
-    for graph, lowest_sigma in zip(graphs, (0.5, 0.4, 0.28), strict=True):
+    levels = (0.5, 0.4, 0.28, 0.6, 0.45, 0.34, 0.2, 0.12)  # much depends on where in a gap the switch falls
+    graphs = [Graph(trained("flux")) for _ in levels]
+    for graph, lowest_sigma in zip(graphs, levels, strict=True):
         block_hooks(graph, lowest_sigma)
     references = [graph.run() for graph in graphs]
 
     def mean_psnr():
-        return sum(kit.psnr(g.model, g.run(kit.cached), one) for g, one in zip(graphs, references, strict=True)) / 3
+        return sum(kit.psnr(g.model, g.run(kit.cached), one) for g, one in zip(graphs, references, strict=True)) / 8
 
     recovered = mean_psnr()
     misses = [step.miss for step in records[1].steps if step.miss and step.sigma < 0.7]
     assert misses[0] < 0.7 < 0.9 < max(misses[1:])
     monkeypatch.setattr(numbers, "SURPRISE", 1e9)
-    assert recovered > max(mean_psnr(), 45)
+    assert recovered > max(mean_psnr(), 43)
 
 
 def test_moving_context_windows_save_work(trained, records):

@@ -43,7 +43,7 @@ def window(model, *percents):
 
 
 def check(graph, trained, records, switches=2, *always):
-    assert closeness(graph) > unswitched(trained("flux"), *always) - 5
+    assert closeness(graph) > min(unswitched(trained("flux"), *always) - 5, 60)  # 8-bit rounding is 59 dB
     assert records[0].computed <= 13 + 2 * switches
 
 

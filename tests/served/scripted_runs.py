@@ -1,5 +1,6 @@
 """For the tests' server: a sampler that reports a run of any length at once, and ways to hold a run part-way."""
 
+import functools
 import sys
 import time
 from pathlib import Path
@@ -15,6 +16,7 @@ GATES = Path(folder_paths.base_path) / "gates"
 PROFILE = "oricache-1-pcoeldbrblbtaeae76zlkcr33au7jdmuygcehpuyanernj6drxy5642jsnzgnfzzkh3jkmzcdze2kgic3zjdpvvgklg7l2fgsfneo7e6xzu3ov4xvuioegeq5ghugadhfzoh7x63prp3yrojo367fzce5mqyspmkno4t5qvifahq"  # noqa: E501
 
 
+@functools.cache
 def _module(name):
     return next(module for key, module in list(sys.modules.items()) if key.endswith(f"oricache.nodes.{name}"))
 

@@ -13,9 +13,9 @@ _replace = partial(partial, mock.patch.object)
 
 # Each number, at a value that switches its part off or is far from the one chosen.
 OTHER_VALUES = {
-    "LAYOUT": 1.2, "DECAY": 0.3, "ROUGHNESS": 1.0, "STIRRED_DECAY": 1.5,
+    "LAYOUT": 1.2, "USUAL_MISS": 3.0, "ROUGHNESS": 1.0, "STIRRED_DECAY": 1.5,
     "NOISE_FOLLOWED": 1.0, "SMOOTH_MISS": 1e3, "JACOBIAN_DOUBT": 2.0,
-    "SURPRISE": 1e9, "LEAD": 0.0, "PROGRESS": 0.05, "LIMIT": 1e9, "ROUGHLY_KNOWN": 1.0,
+    "SURPRISE": 1e9, "LEAD": 0.0, "PROGRESS": 0.05, "LIMIT": 1e9, "CAUTION": 1.0,
     "FRESH": 1e9, "RENOISED": 1e9, "RISE": 1e9,
 }  # fmt: skip
 

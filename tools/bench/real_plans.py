@@ -1,6 +1,5 @@
 """`tuned`'s plans at real sizes. A plan depends on no weights, so these are the plans that real models get."""
 
-import csv
 from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
@@ -9,7 +8,6 @@ import comfy.model_sampling
 import comfy.samplers
 import numpy as np
 import torch
-from environment import ROOT
 from oricache.nodes.caching.settings import OriCacheSettings
 from oricache.nodes.caching.tuned.budget import PRESETS, full_count
 from oricache.nodes.caching.tuned.plan import Planner
@@ -17,11 +15,16 @@ from oricache.nodes.caching.tuned.stream import Stream
 from oricache.nodes.host.dry_run import solver_of
 from oricache.nodes.host.schedule import resampled, trajectory_of
 
+from .data import rows_of
 from .figures import table
 from .recipes import FLUX_SHIFT, templates
 
 # By a word in the template's name. The table of templates gives no shifts, and any other is taken to be FLUX's.
 SHIFTS = {"h3": 12, "z_image": 3, "wan": 5}
+COUNTED = [
+    ("euler", 8), ("euler", 20), ("euler", 28), ("euler", 50), ("res_multistep", 8),
+    ("euler_ancestral", 20), ("er_sde", 20), ("dpmpp_2m_sde", 20), ("euler_cfg_pp", 20),
+]  # fmt: skip
 
 
 class FlowSampling(comfy.model_sampling.ModelSamplingDiscreteFlow, comfy.model_sampling.CONST):
@@ -32,11 +35,6 @@ class FlowSampling(comfy.model_sampling.ModelSamplingDiscreteFlow, comfy.model_s
 
     def simple(self, steps: int) -> torch.Tensor:
         return comfy.samplers.calculate_sigmas(self, "simple", steps)
-
-
-def rows_of(name: str) -> list[dict[str, str]]:
-    with (ROOT / "tests" / "data" / name).open(encoding="utf-8") as file:
-        return list(csv.DictReader(file, delimiter="\t"))
 
 
 def planned(
@@ -78,8 +76,12 @@ def template_work(row: dict[str, str], tau: float) -> float:
     return done / whole
 
 
-def saving_by_work(tau: float) -> float:
-    rows = rows_of("templates.tsv")
+def _with_turbo_lora(row: dict[str, str]) -> dict[str, str]:
+    return row | {"steps": row["turbo_steps"], "cfg": "1"} if row["turbo_steps"] else row
+
+
+def saving_by_work(tau: float, turbo: bool = False) -> float:
+    rows = [_with_turbo_lora(row) if turbo else row for row in rows_of("templates.tsv")]
     return 1 / float(np.average([template_work(row, tau) for row in rows], weights=[int(row["usage"]) for row in rows]))
 
 
@@ -95,8 +97,22 @@ def distances_from_searched() -> dict[str, float]:
     return {model: fmean(values) for model, values in distances.items()}
 
 
+def counts() -> str:
+    """For a 1024² picture of FLUX's, at CFG 1."""
+    sampling, body = FlowSampling(FLUX_SHIFT), []
+    for sampler, steps in COUNTED:
+        plans = (planned(sampler, sampling, sampling.simple(steps), 16 * 128**2, tau=tau) for tau in PRESETS.values())
+        body.append([sampler, str(steps), *(str(len(plan)) for plan in plans)])
+    return table(["Sampler", "Steps", *PRESETS], body)
+
+
 def study() -> str:
-    savings = table(list(PRESETS), [[f"{saving_by_work(tau):.2f}×" for tau in PRESETS.values()]])
+    body = [
+        [name, *(f"{saving_by_work(tau, turbo):.2f}×" for tau in PRESETS.values())]
+        for name, turbo in (("As shipped", False), ("With their turbo LoRAs on", True))
+    ]
+    savings = table(["Templates", *PRESETS], body)
     distances = distances_from_searched()
     searched = table(list(distances), [[f"{distance:.1f}" for distance in distances.values()]])
-    return "\n\n".join(["Less work over the templates:", savings, "Steps from the searched schedules:", searched])
+    parts = {"Steps computed": counts(), "Less work": savings, "Steps from the searched schedules": searched}
+    return "\n\n".join(f"{title}:\n\n{body}" for title, body in parts.items())

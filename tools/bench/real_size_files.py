@@ -1,6 +1,5 @@
 """Writes checkpoints with a real model's keys and shapes and random weights, without holding one in memory."""
 
-import csv
 import json
 import math
 import os
@@ -10,7 +9,8 @@ from pathlib import Path
 
 import comfy.supported_models
 import torch
-from environment import ROOT
+
+from .data import rows_of
 
 Layout = Mapping[str, tuple[tuple[int, ...], torch.dtype]]  # each tensor's shape and dtype
 
@@ -26,10 +26,7 @@ _FLUX_DEV = {
 
 def framepack_layout(dtype: torch.dtype = torch.bfloat16) -> Layout:
     """As published: an fp8 file keeps its norms, modulations and biases in bf16."""
-    with (ROOT / "tests" / "data" / "framepack_keys.tsv").open(encoding="utf-8") as table:
-        shapes = {
-            row["name"]: tuple(map(int, row["shape"].split(","))) for row in csv.DictReader(table, delimiter="\t")
-        }
+    shapes = {row["name"]: tuple(map(int, row["shape"].split(","))) for row in rows_of("framepack_keys.tsv")}
     return {
         name: (shape, dtype if len(shape) == 2 and "norm" not in name else torch.bfloat16)
         for name, shape in shapes.items()

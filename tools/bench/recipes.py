@@ -1,15 +1,15 @@
 """How to sample: the matrix of solvers and schedulers, and the recipes of ComfyUI's templates."""
 
-import csv
 import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 import comfy.samplers
 import numpy as np
-import torch
-from environment import ROOT
+from oricache.nodes.host.schedule import resampled
 from torch import Tensor
+
+from .data import rows_of
 
 FLUX_SHIFT = 3.16
 
@@ -35,14 +35,10 @@ class Recipe:
         if self.manual:
             ends = np.cumsum([len(sigmas) - 1 for sigmas in self.manual]) * steps / self.steps
             counts = np.diff([0, *ends.round().astype(int)])
-            return [(_resampled(sigmas, count), True) for sigmas, count in zip(self.manual, counts, strict=True)]
+            return [(resampled(sigmas, count), True) for sigmas, count in zip(self.manual, counts, strict=True)]
         sigmas = comfy.samplers.KSampler(model, steps, "cpu", self.sampler, self.scheduler, self.denoise).sigmas
         cut = round(self.split * steps)
         return [(sigmas[: cut + 1], True), (sigmas[cut:], False)] if cut else [(sigmas, True)]
-
-
-def _resampled(sigmas: tuple[float, ...], steps: int) -> Tensor:
-    return torch.tensor(np.interp(np.linspace(0, len(sigmas) - 1, steps + 1), range(len(sigmas)), sigmas)).float()
 
 
 @dataclass(frozen=True)
@@ -111,10 +107,8 @@ class Template:
 
 def templates() -> list[Template]:
     """A model's own shift is taken to be that of its other row, or else FLUX's."""
-    with (ROOT / "tests" / "data" / "recipes.tsv").open(encoding="utf-8") as table:
-        rows = list(csv.DictReader(table, delimiter="\t"))
     found: list[Template] = []
-    for row in rows:
+    for row in rows_of("recipes.tsv"):
         first = next((other.recipe for other in found if row["model"].startswith(other.model)), Recipe())
         counts = [int(count) for count in row["steps"].split("+")]
         shift = float(row["shift"] or first.shift or FLUX_SHIFT)

@@ -87,7 +87,7 @@ class Tuned(Method[Samples]):
         due = next(later for later in range(k, self.evaluations) if self._plan.reasons[later])
         reason = doubt or self._plan.reasons[k] or (None if sigma > 0 else Reason.PLANNED)
         if reason is None and self._solver.volatile:
-            self.record.note("The sampler adds noise or uses CFG++, so fewer steps are skipped.")
+            self.record.note("The sampler adds noise or uses CFG++, so fewer steps may be skipped.")
         if reason is None and self._solver.guessed:
             self.record.note("The sampler could not be tried out beforehand, so skipped steps are corrected less well.")
         return Step(sigma, reason, k - self._latest, due - self._latest)

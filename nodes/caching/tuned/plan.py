@@ -70,7 +70,7 @@ class Planner:
         computed = self._safest(solver, Search(filters, must, may, jumps), wanted)
 
         why = Reason.UNSTABLE if computed.sum() > max(_whole(wanted)[-1], must.sum()) else Reason.PLANNED
-        chosen = {k: Reason.WARM_UP if k < 2 else why for k in np.flatnonzero(computed).tolist()}
+        chosen = {k: why if k else Reason.WARM_UP for k in np.flatnonzero(computed).tolist()}
         return Plan([reason or chosen.get(k) for k, reason in enumerate(forced)], jumps)
 
     def _forced(self, solver: Solver) -> list[Reason | None]:
@@ -102,14 +102,20 @@ class Planner:
     def _safest(self, solver: Solver, search: Search, wanted: np.ndarray) -> np.ndarray:
         """The first candidate whose variance is within τ's limit, and well below that of just using fewer steps."""
         spent = 0.0 if search.may.all() else search.variance(search.may)  # by steps that are already past
-        limit = numbers.LIMIT * max(self.settings.tau, PRESETS["balanced"]) ** 2
-        limit /= max(stream.growth(self.trajectory.sigmas[-1]) for stream in self.streams) ** 2  # in a later sampler
-        limit /= numbers.ROUGHLY_KNOWN if solver.cfg_pp or (solver.guessed and solver.stochastic) else 1
+        limit = self._limit(solver)
         for computed, variance in self._candidates(solver, search, wanted):
             added = variance - spent
             if added <= limit and numbers.LEAD * added <= self._variance_of_fewer(solver, computed.mean()):
                 return computed
         return search.may
+
+    def _limit(self, solver: Solver) -> float:
+        higher_order = solver.lags > 1 and not solver.stochastic  # so just using fewer steps errs little too
+        roughly_priced = solver.guessed or len(self.trajectory.after) > 0
+        doubts = higher_order + roughly_priced + 2 * solver.cfg_pp  # CFG++ can turn chaotic, which no variance shows
+        later_growth = max(stream.growth(self.trajectory.sigmas[-1]) for stream in self.streams)  # in a later sampler
+        tau = max(self.settings.tau, PRESETS["balanced"])
+        return numbers.LIMIT * (tau / later_growth) ** 2 / numbers.CAUTION**doubts
 
     def _candidates(self, solver: Solver, search: Search, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
         """Plans with their variances, from the count that is wanted upward."""

@@ -44,7 +44,7 @@ class Prior:
         # Each octave of noise settles finer and weaker detail. Guidance mixes two branches' changes.
         clock, guidance = stream.clock(solver.sigmas), solver.cfg * solver.guided_share
         mixed = np.hypot(guidance, guidance - 1)
-        decay = numbers.STIRRED_DECAY if solver.cfg_pp else numbers.DECAY
+        decay = numbers.STIRRED_DECAY if solver.cfg_pp else 1.0
         amplitude = mixed * np.exp(-decay * clock) / own_h
         self.variance = amplitude**2
 

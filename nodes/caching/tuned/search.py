@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from . import numbers
 from .filter import Filter
 from .prior import Prior
 from .solver import Solver
@@ -35,7 +36,7 @@ class Search:
             if k in self.jumps or not k:
                 covariances = [P + one.jump(k) for one, P in zip(filters, covariances, strict=True)]
             if self.may[k]:
-                updated = [one.update(P, k)[1] for one, P in zip(filters, covariances, strict=True)]
+                updated = [one.update(P, k, numbers.USUAL_MISS)[1] for one, P in zip(filters, covariances, strict=True)]
                 variances = np.mean([P @ rows[k] @ rows[k] for rows, P in zip(influences, updated, strict=True)], 0)
                 ranked = np.lexsort((variances, counts))
                 best = ranked[np.unique(counts[ranked], return_index=True)[1]]

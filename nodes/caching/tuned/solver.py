@@ -52,6 +52,7 @@ class Solver:
 
     @property
     def volatile(self) -> bool:
+        """Fresh noise or CFG++ keeps stirring up what had settled."""
         return self.stochastic or self.cfg_pp
 
     @cached_property

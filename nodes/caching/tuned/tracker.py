@@ -7,6 +7,7 @@ from torch import Tensor
 from ..engine import Branch
 from ..settings import CacheSettings
 from ..tensors import subsample, weighted_sum
+from . import numbers
 from .estimate import Offset, Trends
 from .filter import Filter
 from .prior import Prior
@@ -19,16 +20,14 @@ class Tracker:
         self._stream, self._settings = stream, settings
         self.adopt(solver)
         self.trends, self.offset = Trends(), Offset(solver.lags)
-        self.miss = 1.0  # the latest forecast's error, over that of plain reuse
+        self.miss = numbers.USUAL_MISS  # the latest forecast's error, over that of plain reuse
         self._covariance = self._filter.jump(0)
         self._observed: dict[Branch, Tensor] = {}  # y, during a computed evaluation
         self._last_sample: Tensor | None = None  # of the first branch's y, at the last computed one
 
     def adopt(self, solver: Solver) -> None:
-        self._solver, self._prior = (
-            solver,
-            Prior(self._stream, solver, self._settings.cache_order, self._settings.alpha),
-        )
+        self._solver = solver
+        self._prior = Prior(self._stream, solver, self._settings.cache_order, self._settings.alpha)
         self._filter = Filter(self._prior, solver)
 
     def jump(self, k: int) -> None:
@@ -72,7 +71,7 @@ class Tracker:
     def advance(self, k: int) -> None:
         """To the next evaluation, or to the result."""
         self.trends.advance(self._prior.moves[k])
-        self.offset.advance(self._filter.offset_transition(k))
+        self.offset.advance(self._filter.offset_transitions[k])
         self._covariance = self._filter.predict(self._covariance, k)
 
     def close(self) -> None:

@@ -82,7 +82,7 @@ def test_errors_are_pooled_before_they_are_put_in_decibels():
 
 
 def test_the_sweep_is_seeded_and_half_of_it_is_kept_out_of_tuning(tmp_path):
-    trials = [sweep.trial(number) for number in range(sweep.SIZE)]
+    trials = sweep.trials()
     assert trials[7] == sweep.trial(7) and len(set(map(str, trials))) >= 600 and sum(t.held_out for t in trials) == 320
     outcomes = [sweep.Outcome(trials[n], 3, psnr, 30) for n, psnr in enumerate([20, 29.5, 40, 50.5])]
     assert sweep.summary(outcomes)[2:] == ["35.0", "20.0", "+5.0", "-10.0", "2", "1"]

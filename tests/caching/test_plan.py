@@ -72,9 +72,9 @@ def test_real_minimax_h3_changes_as_the_clock_ticks(column, stream):
 
 @pytest.mark.newest_only
 def test_the_templates_keep_their_savings_at_real_size():
-    """But for LTX-2 under euler_ancestral, whose first steps each replace most of the noise."""
+    """But for LTX-2 under euler_ancestral, whose first steps each replace most of the noise, and CFG 7 or more."""
     for row in real_plans.rows_of("templates.tsv"):
-        if row["sampler"] != "euler_ancestral":
+        if row["sampler"] != "euler_ancestral" and float(row["cfg"]) < 7:
             assert real_plans.template_work(row, 1.5) == pytest.approx(float(row["work"]), abs=0.006), row["template"]
 
 

@@ -104,12 +104,12 @@ def _sections(options: Namespace, prompts: list[str], store: Store) -> Iterator[
         yield "The rough model", store.remember("roughness", studies.roughness)
     if "compare" in options.study:
         yield from (compare(*pair) for pair in _compared(options, names))
-    trials = [one for one in map(sweep.trial, range(sweep.SIZE)) if _family(one.model) in names]
+    trials = [one for one in sweep.trials() if _family(one.model) in names]
     if "sweep" in options.study and trials:
         yield "The sweep", sweep.sweep(trials, store)
     if "ablation" in options.study and trials:
         quick = [one for one in trials if one.held_out and not loading.is_pretrained(one.model)]
-        yield "What each part adds", sweep.ablation(quick[::3] or trials, store)
+        yield "What each part adds", sweep.ablation(quick[::5] or trials, store)
     if "calibration" in options.study and cells:
         yield "Calibration", studies.calibration(meters, [*cells[::4], *(MISJUDGED if "sd35" in names else ())])
     for regime in options.regime if "samplers" in options.study and small else ():

@@ -19,7 +19,7 @@ from .measuring import Meter, Store
 from .recipes import Recipe
 from .subjects import MEASURED_SEED, Plan
 
-SIZE = 640
+TUNING, HELD_OUT = range(320), range(640, 960)  # seeds; those between have been looked at, so are spent
 MARGIN = 1.0  # dB; a run loses when it is further below fewer steps than this
 
 # Each choice, with its weight.
@@ -47,7 +47,7 @@ class Trial:
 
     @property
     def held_out(self) -> bool:
-        return self.number >= SIZE // 2
+        return self.number in HELD_OUT
 
     def __str__(self) -> str:
         return f"{self.model}, {self.recipe.steps} of {self.recipe}, τ {self.tau:g}"
@@ -67,6 +67,10 @@ class Outcome:
     @property
     def lead(self) -> float:
         return self.psnr - self.fewer
+
+
+def trials() -> list[Trial]:
+    return [trial(number) for number in (*TUNING, *HELD_OUT)]
 
 
 def trial(number: int) -> Trial:

@@ -15,7 +15,7 @@ SURPRISE = 3.0  # a change this many times the forecast one is a jump
 # The plan
 PROGRESS = 0.36  # long runs have equal gaps in this power of the noise ratio; Gaussian pictures give 2/5
 LEAD = 10.0  # the variance of just using fewer steps must be this many times ours
-LIMIT = 2e-4  # the most variance allowed in the result, over τ²; a τ below the default has the default's
+LIMIT = 1.3e-4  # the most variance allowed in the result, over τ²; a τ below the default has the default's
 CAUTION = 5.0  # the limit is this many times lower for each doubt about the solver
 
 # Telling samplers apart

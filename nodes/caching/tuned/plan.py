@@ -115,7 +115,8 @@ class Planner:
         doubts = higher_order + roughly_priced + 2 * solver.cfg_pp  # CFG++ can turn chaotic, which no variance shows
         later_growth = max(stream.growth(self.trajectory.sigmas[-1]) for stream in self.streams)  # in a later sampler
         tau = max(self.settings.tau, PRESETS["balanced"])
-        return numbers.LIMIT * (tau / later_growth) ** 2 / numbers.CAUTION**doubts
+        guidance = 1 if solver.stochastic else max(solver.cfg, 1)  # the higher, the sooner an error changes the layout
+        return numbers.LIMIT * (tau / later_growth) ** 2 / numbers.CAUTION**doubts / guidance
 
     def _candidates(self, solver: Solver, search: Search, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
         """Plans with their variances, from the count that is wanted upward."""

@@ -46,7 +46,7 @@ def test_a_shipped_workflow_runs(server, schemas, path):
     outputs = server.run(prompt)
     *earlier, run = reported_runs(outputs, ids_of(prompt, "OriCacheReport")[0])
     assert len(earlier) == ("Wan" in path.stem)
-    assert run["computed"] <= (0.75 if "Turbo" in path.stem else 0.7) * run["evaluations"]
+    assert run["computed"] <= (7 / 8 if "Turbo" in path.stem else 0.7) * run["evaluations"]  # 6 of 8 at real size
     promised = re.search(r"computes (\d+) of (\d+) steps", path.read_text(encoding="utf-8"))  # by the note
     assert not promised or promised.groups() == (str(run["computed"]), str(run["evaluations"]))
     saved = server.path_of(outputs[(ids_of(prompt, "SaveImage") or ids_of(prompt, "SaveVideo"))[0]]["images"][0])

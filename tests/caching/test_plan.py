@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from bench import real_plans
 from bench.real_plans import FlowSampling
+from environment import ROOT
 from oricache.nodes.caching.reasons import Reason
 from oricache.nodes.caching.settings import OriCacheSettings
 from oricache.nodes.caching.trajectory import Trajectory
@@ -76,6 +77,15 @@ def test_the_templates_keep_their_savings_at_real_size():
     for row in real_plans.rows_of("templates.tsv"):
         if row["sampler"] != "euler_ancestral" and float(row["cfg"]) < 7:
             assert real_plans.template_work(row, 1.5) == pytest.approx(float(row["work"]), abs=0.006), row["template"]
+
+
+@pytest.mark.parametrize(
+    ("workflow", "template"), [("Z-Image Turbo", "image_z_image_turbo"), ("MiniMax H3", "video_minimax_h3_t2v")]
+)
+def test_a_workflows_note_gives_its_count_at_real_size(workflow, template):
+    row = next(row for row in real_plans.rows_of("templates.tsv") if row["template"] == template)
+    note = f"computes {round(real_plans.template_work(row, 1.5) * int(row['steps']))} of {row['steps']} steps"
+    assert note in (ROOT / "workflows" / f"OriCache {workflow}.json").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("seed", range(8))

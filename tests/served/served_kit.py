@@ -70,7 +70,7 @@ def with_miniatures(prompt, name):
     }
     sizes = {"width": 64, "height": 64, "length": 9, "resolution": 64, "seconds": 2.4}
     sizes |= {"from_seconds": 1.2, "resume": False} | ({"seconds": 1.2} if ids_of(prompt, "LoadVideo") else {})
-    sizes |= {"width": 128, "height": 128} if "Turbo" in name else {}  # 8 steps on a smaller latent skip less
+    sizes |= {"width": 512, "height": 512} if "Turbo" in name else {}  # 8 steps on a smaller latent skip less
     swapped = {}
     for key, node in prompt.items():
         stand_ins = loaders.get(node["class_type"], ())

@@ -1,6 +1,7 @@
 """Workflows and nodes through the real server, with no browser attached."""
 
 import json
+import re
 import time
 
 import av
@@ -45,7 +46,9 @@ def test_a_shipped_workflow_runs(server, schemas, path):
     outputs = server.run(prompt)
     *earlier, run = reported_runs(outputs, ids_of(prompt, "OriCacheReport")[0])
     assert len(earlier) == ("Wan" in path.stem)
-    assert run["computed"] <= (7 / 8 if "Turbo" in path.stem else 0.7) * run["evaluations"]  # 6 of 8 at real size
+    assert run["computed"] <= (0.75 if "Turbo" in path.stem else 0.7) * run["evaluations"]
+    promised = re.search(r"computes (\d+) of (\d+) steps", path.read_text(encoding="utf-8"))  # by the note
+    assert not promised or promised.groups() == (str(run["computed"]), str(run["evaluations"]))
     saved = server.path_of(outputs[(ids_of(prompt, "SaveImage") or ids_of(prompt, "SaveVideo"))[0]]["images"][0])
     with av.open(str(saved)) as container:
         frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]

@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 from bench import real_plans
+from bench.data import rows_of
 from bench.real_plans import FlowSampling
 from environment import ROOT
 from oricache.nodes.caching.reasons import Reason
@@ -65,7 +66,7 @@ def test_plans_lie_as_near_the_real_models_searched_schedules_as_two_searches_do
 
 @pytest.mark.parametrize(("column", "stream"), [("video", Stream(1438560)), ("audio", Stream(13248, shift=3 / 12))])
 def test_real_minimax_h3_changes_as_the_clock_ticks(column, stream):
-    rows = real_plans.rows_of("h3_changes.tsv")
+    rows = rows_of("h3_changes.tsv")
     ticks = np.diff(stream.clock(np.array([1, *(float(row["sigma"]) for row in rows)])))
     changes = [float(row[f"{column}_change"]) for row in rows]
     assert np.corrcoef(np.log(ticks), np.log(changes))[0, 1] > 0.93
@@ -74,7 +75,7 @@ def test_real_minimax_h3_changes_as_the_clock_ticks(column, stream):
 @pytest.mark.newest_only
 def test_the_templates_keep_their_savings_at_real_size():
     """But for LTX-2 under euler_ancestral, whose first steps each replace most of the noise, and CFG 7 or more."""
-    for row in real_plans.rows_of("templates.tsv"):
+    for row in rows_of("templates.tsv"):
         if row["sampler"] != "euler_ancestral" and float(row["cfg"]) < 7:
             assert real_plans.template_work(row, 1.5) == pytest.approx(float(row["work"]), abs=0.006), row["template"]
 
@@ -83,7 +84,7 @@ def test_the_templates_keep_their_savings_at_real_size():
     ("workflow", "template"), [("Z-Image Turbo", "image_z_image_turbo"), ("MiniMax H3", "video_minimax_h3_t2v")]
 )
 def test_a_workflows_note_gives_its_count_at_real_size(workflow, template):
-    row = next(row for row in real_plans.rows_of("templates.tsv") if row["template"] == template)
+    row = next(row for row in rows_of("templates.tsv") if row["template"] == template)
     note = f"computes {round(real_plans.template_work(row, 1.5) * int(row['steps']))} of {row['steps']} steps"
     assert note in (ROOT / "workflows" / f"OriCache {workflow}.json").read_text(encoding="utf-8")
 

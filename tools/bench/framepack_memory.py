@@ -29,12 +29,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from .figures import table
+from .real_size_run import SIGLIP_TOKENS
 
 CELL = 8  # pixels along a latent cell's side
 ROWS, COLUMNS = 608 // CELL, 640 // CELL
 SECONDS = (5, 120)
 HISTORY_FRAMES = (16, 2, 2)  # far, near and clean
-SIGLIP_TOKENS = 729
 # Blocks run one after another, so two of each kind hold as much as all of them.
 _NETWORK = {
     "hidden_size": 3072, "head_size": 128, "depth": 2, "depth_single_blocks": 2, "depth_refiner": 2,

@@ -20,7 +20,6 @@ from oricache.nodes.caching.reasons import Reason
 from oricache.nodes.caching.settings import SCORES
 from oricache.nodes.caching.tuned.stream import Stream
 from oricache.nodes.caching.tuned.tracker import Tracker
-from oricache.nodes.host.adapter import Run
 
 
 def quick(model, steps=14, **options):
@@ -290,7 +289,7 @@ def test_what_is_held_does_not_grow_with_the_steps(trained):
 
         def count(step, *_):
             if step % (steps // 10) == 3:
-                held.append(overhead.held_bytes(overhead.alive(Run)))
+                held.append(overhead.held_bytes(overhead.current_run()))
 
         quick(
             kit.cached(with_velocity(trained("sd35"), lambda sigma: sigma)),

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from statistics import median
+from traceback import walk_stack
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -28,12 +29,14 @@ REAL_FLUX = {
 REPEATS = 19  # of those three blocks, to make FLUX's 57
 
 
-def alive(kind: type) -> Any:
-    return next(thing for thing in reversed(gc.get_objects()) if issubclass(type(thing), kind))
+def current_run() -> Run:
+    """The one that is sampling in this thread. Earlier ones may be alive too, until the garbage is collected."""
+    return next(frame.f_locals["self"] for frame, _ in walk_stack(None) if frame.f_code is Run.sample.__code__)
 
 
-def held_bytes(run: Any) -> int:
-    seen, waiting, storages = set(), [run._pieces], {}
+def held_bytes(run: Run) -> int:
+    waiting: list[Any] = [run._pieces]
+    seen, storages = set(), {}
     while waiting:
         thing = waiting.pop()
         if id(thing) in seen or isinstance(thing, type | ModuleType | FunctionType):
@@ -68,7 +71,7 @@ def _steps(model: Any, **inputs: Any) -> tuple[list[float], list[bool], int]:
         nonlocal start
         seconds.append(clock() - start)
         if cached:
-            run = alive(Run)
+            run = current_run()
             computed.append(run._record.steps[-1].computed)
             held.append(held_bytes(run))
         start = clock()
@@ -149,7 +152,7 @@ def _framepack() -> list[list[str]]:
     held = []
 
     def watching(apply_model: Any, call: Any) -> Any:
-        held.append(held_bytes(alive(Run)))
+        held.append(held_bytes(current_run()))
         return apply_model(call["input"], call["timestep"], **call["c"])
 
     model.set_model_unet_function_wrapper(watching)

@@ -6,8 +6,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from torch import Tensor
 
+from .log import Log, Step
 from .reasons import Reason
-from .record import Record, Step
 from .settings import CacheSettings
 from .tensors import fetch
 from .trajectory import Trajectory
@@ -45,7 +45,7 @@ class Method(Generic[Unread]):
 
     settings: CacheSettings
     trajectory: Trajectory
-    record: Record
+    log: Log
 
     @property
     def evaluations(self) -> int:
@@ -151,7 +151,7 @@ class Engine:
         step = self.decide(lambda: iter(()))
         if step.computed:
             step.reason = self.off or step.reason
-        self.method.record.steps.append(step)
+        self.method.log.steps.append(step)
         self._has_skipped |= not step.computed
         self._skipped = 0 if step.computed else self._skipped + 1
         if not self._idle:

@@ -9,8 +9,8 @@ import av
 import folder_paths
 from aiohttp import web
 
-from ..caching.record import Record, duration
 from ..reporting.history import Started, started
+from ..reporting.record import Record, duration
 from ..reporting.report import count_text
 from ..reporting.store import Prompt, server
 from .fidelity import IDENTICAL, decibels

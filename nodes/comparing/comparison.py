@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 from comfy.utils import ProgressBar
 from torch import Tensor
 
-from ..caching.record import Record
 from ..caching.settings import MAX_TAU, OriCacheSettings
 from ..host.patch import patch_model, without_caches
 from ..host.schedule import ModelPatcher
+from ..reporting.record import Record
 from .fidelity import Media, Spot, measure, view
 from .sampling import Job, Sampled
 from .sheet import Cell, Row, Sheet

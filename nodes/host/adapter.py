@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..caching.engine import Unforeseen
 from ..caching.reasons import Reason
-from ..caching.record import Record
+from ..reporting.record import Record
 from .calls import Call
 from .passes import KEY, Executor
 from .pieces import Piece, Pieces

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..caching.engine import Branch, Method
-from ..caching.record import Step
+from ..caching.log import Step
 from ..caching.tuned.method import Tuned
 from .calls import Call
 

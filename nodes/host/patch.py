@@ -13,7 +13,6 @@ from ..caching.engine import Engine, Method
 from ..caching.paper.oricache import OriCache
 from ..caching.paper.residual import ResidualMethod
 from ..caching.reasons import Reason
-from ..caching.record import Record
 from ..caching.settings import ARCacheSettings, OriCacheSettings
 from ..caching.trajectory import Trajectory
 from ..caching.tuned.method import Tuned
@@ -22,6 +21,7 @@ from ..caching.tuned.profile import Profile, parse_profile
 from ..caching.tuned.solver import Solver
 from ..caching.tuned.stream import Stream
 from ..reporting.names import model_name
+from ..reporting.record import Record
 from ..reporting.store import reporting
 from . import widgets_above
 from .adapter import Guider, Run

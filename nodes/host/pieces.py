@@ -79,7 +79,7 @@ class Pieces:
 
     def _fresh_start(self, shape: torch.Size, sigma: float) -> Piece:
         method = self.whole.engine.method
-        return self._keep(self._add(shape, method.trajectory.rest(method.record.steps[-1].sigma, sigma)))
+        return self._keep(self._add(shape, method.trajectory.rest(method.log.steps[-1].sigma, sigma)))
 
     def _keep(self, piece: Piece) -> Piece:
         """A smaller latent is cheap, and will be enlarged at some unknown step, which would lose its corrections."""

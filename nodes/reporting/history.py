@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from ..caching.record import Record
+from .record import Record
 from .report import details, folded, overview, total_text
 from .store import COMPARE_NODE, KEPT_PROMPTS, REPORT_NODE, Filed, Prompt, QueueItem, server
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
+from ..caching.log import Step
 from ..caching.reasons import Reason
-from ..caching.record import Record, Step, savings
 from .canvas import ACCENT, FAINT, INK, LINE, MARGIN, Canvas, wrapped
+from .record import Record, savings
 
 NO_RUN = (
     "No cached run made this latent. Connect samples to a latent from a sampler whose model comes through "

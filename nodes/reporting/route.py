@@ -5,8 +5,8 @@ from typing import Any
 
 from aiohttp import web
 
-from ..caching.record import Record
 from .history import recent, started
+from .record import Record
 from .store import announce, filed, server
 
 

@@ -6,7 +6,7 @@ from time import perf_counter
 
 import comfy.model_management
 
-from ..caching.record import Record
+from .record import Record
 
 
 class Stopwatch:

@@ -21,8 +21,8 @@ from comfy_execution.graph_utils import is_link
 from comfy_execution.progress import NodeState, ProgressRegistry, get_progress_state
 from comfy_execution.utils import get_executing_context
 
-from ..caching.record import Record
 from .canvas import plain
+from .record import Record
 from .stopwatch import Stopwatch
 
 EVENT = "oricache.run"

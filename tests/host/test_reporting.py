@@ -4,10 +4,11 @@ import json
 
 import pytest
 from miniatures import kit, untrained
+from oricache.nodes.caching.log import Step
 from oricache.nodes.caching.reasons import Reason
-from oricache.nodes.caching.record import Record, Step, duration
 from oricache.nodes.caching.settings import ARCacheSettings, OriCacheSettings
 from oricache.nodes.reporting import names, report, stopwatch
+from oricache.nodes.reporting.record import Record, duration
 
 
 @pytest.mark.parametrize("queued", [0, 0.5, 0.95], ids=["cpu", "busy gpu", "idle launches"])

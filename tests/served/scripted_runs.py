@@ -69,7 +69,7 @@ class ScriptedSampler:
         }
 
     def sample(self, model, seed, steps, sections, prompt, after=None):
-        records, store = _module("caching.record"), _module("reporting.store")
+        records, store = _module("reporting.record"), _module("reporting.store")
         if not (wrappers := model.get_wrappers("outer_sample", _module("host.patch").KEY)):
             return ({"samples": torch.ones(1, 4, 8, 8)},)
         patch = wrappers[0].__self__

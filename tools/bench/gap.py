@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from matplotlib.figure import Figure
 from miniatures import kit
-from oricache.nodes.caching.record import Record
 from oricache.nodes.caching.settings import OriCacheSettings
 from oricache.nodes.host.patch import patch_model
+from oricache.nodes.reporting.record import Record
 from torch import Tensor
 
 from .subjects import MEASURED_SEED

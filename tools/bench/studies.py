@@ -8,11 +8,11 @@ from typing import Any
 
 import comfy.samplers
 from miniatures import kit, rough, untrained
-from oricache.nodes.caching.record import Record
 from oricache.nodes.caching.settings import OriCacheSettings
 from oricache.nodes.caching.tuned.budget import PRESETS
 from oricache.nodes.caching.tuned.profile import parse_profile
 from oricache.nodes.host.patch import patch_model
+from oricache.nodes.reporting.record import Record
 from tqdm import tqdm
 
 from . import contenders, figures

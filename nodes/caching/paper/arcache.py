@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..engine import Branch
-from ..record import Record
+from ..log import Log
 from ..settings import ARCacheSettings
 from ..tensors import float_slices, subsample
 from ..trajectory import Trajectory
@@ -61,9 +61,9 @@ class ARCache(ResidualMethod):
     settings: ARCacheSettings
 
     def __init__(
-        self, settings: ARCacheSettings, trajectory: Trajectory, record: Record, firsts: list[FirstSection], noisy: int
+        self, settings: ARCacheSettings, trajectory: Trajectory, log: Log, firsts: list[FirstSection], noisy: int
     ) -> None:
-        super().__init__(settings, trajectory, record, settings.delta, noisy)
+        super().__init__(settings, trajectory, log, settings.delta, noisy)
         self._firsts = firsts
         self._watched = {"history": slice(-noisy), "noisy": slice(-noisy, None), "all": slice(None)}
 

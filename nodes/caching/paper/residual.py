@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ..engine import Branch, Evaluation, Method, Probe
+from ..log import Log, Step
 from ..reasons import Reason
-from ..record import Record, Step
 from ..settings import CacheSettings
 from ..tensors import fetch
 from ..trajectory import Trajectory
@@ -24,10 +24,10 @@ class ResidualMethod(Method[list[Tensor]], ABC):
     probes_held = 1
 
     def __init__(
-        self, settings: CacheSettings, trajectory: Trajectory, record: Record, threshold: float, tokens: int = 0
+        self, settings: CacheSettings, trajectory: Trajectory, log: Log, threshold: float, tokens: int = 0
     ) -> None:
         """Only the last `tokens` image tokens have a residual, or all if it is 0."""
-        super().__init__(settings, trajectory, record)
+        super().__init__(settings, trajectory, log)
         self.threshold, self.tokens, self.accumulated = threshold, tokens, 0.0
         self.histories: dict[Branch, dict[Hashable, History]] = defaultdict(dict)  # then by conditioning
         self.unhooked: dict[Branch, Reason] = {}  # the branches whose blocks cannot be skipped

@@ -6,8 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from ..engine import Branch, Evaluation, Method, Probe
+from ..log import Log, Step
 from ..reasons import Reason
-from ..record import Record, Step
 from ..tensors import fetch, subsample
 from . import numbers
 from .plan import Planner
@@ -38,8 +38,8 @@ def fitted_shares(guided: np.ndarray, predictions: list[np.ndarray]) -> list[flo
 
 
 class Tuned(Method[Samples]):
-    def __init__(self, planner: Planner, solver: Solver, record: Record) -> None:
-        super().__init__(planner.settings, planner.trajectory, record)
+    def __init__(self, planner: Planner, solver: Solver, log: Log) -> None:
+        super().__init__(planner.settings, planner.trajectory, log)
         self._planner, self._streams, self._solver = planner, planner.streams, solver
         self._watch = Watch(self.trajectory, self._streams[0], solver)
         self._trackers = [Tracker(stream, self.settings, solver) for stream in self._streams]
@@ -87,9 +87,9 @@ class Tuned(Method[Samples]):
         due = next(later for later in range(k, self.evaluations) if self._plan.reasons[later])
         reason = doubt or self._plan.reasons[k] or (None if sigma > 0 else Reason.PLANNED)
         if reason is None and self._solver.volatile:
-            self.record.note("The sampler adds noise or uses CFG++, so fewer steps may be skipped.")
+            self.log.note("The sampler adds noise or uses CFG++, so fewer steps may be skipped.")
         if reason is None and self._solver.guessed:
-            self.record.note("The sampler could not be tried out beforehand, so skipped steps are corrected less well.")
+            self.log.note("The sampler could not be tried out beforehand, so skipped steps are corrected less well.")
         return Step(sigma, reason, k - self._latest, due - self._latest)
 
     def _read_shares(self, branches: list[Branch], guided: np.ndarray, predictions: list[np.ndarray]) -> None:

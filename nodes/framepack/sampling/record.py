@@ -8,7 +8,7 @@ from comfy.latent_formats import HunyuanVideo
 from latent_preview import Latent2RGBPreviewer
 from torch import Tensor
 
-from ...caching.record import Record
+from ...reporting.record import Record
 
 
 def filmstrip(latent: Tensor) -> bytes:

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from ...caching.paper.arcache import ARCache, FirstSection
 from ...caching.reasons import Reason
-from ...caching.record import Record
 from ...caching.settings import ARCacheSettings
 from ...host.passes import Executor
 from ...host.patch import is_patched, start_run, with_wrapper, without_caches
 from ...host.rivals import STOCK_CACHES
+from ...reporting.record import Record
 from ..resume.patches import with_fresh_state
 from ..resume.store import Finished
 from ..sections import token_count

@@ -13,9 +13,9 @@ from comfy.patcher_extension import WrappersMP, add_wrapper_with_key, copy_neste
 from torch import Tensor
 
 from ...caching.engine import Branch
+from ...caching.log import Step
 from ...caching.paper.residual import ResidualMethod
 from ...caching.reasons import Reason
-from ...caching.record import Step
 from ..calls import COMPILE_KEY, Call, network_of
 from ..passes import KEY, Executor, Passes, Wrap
 from .families import family_of
@@ -50,7 +50,7 @@ class BlockPasses(Passes):
                 yield from probes(call, self.method.watched)
         except ProbeUnavailable as cause:
             self._has_probe = False
-            self.method.record.note(f"The paper's rule cannot run: {cause}.")
+            self.method.log.note(f"The paper's rule cannot run: {cause}.")
 
     def run(self, executor: Executor, call: Call, branches: list[Branch], step: Step) -> list[Tensor]:
         hooked, skip = replace(call, model_options=copy_nested_dicts(call.model_options)), not step.computed

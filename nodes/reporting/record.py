@@ -1,4 +1,4 @@
-"""What a run did and why. Plain data: no tensors."""
+"""A run's log with its settings and times, and how they are put in words and in JSON."""
 
 import math
 import uuid
@@ -6,8 +6,9 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-from .reasons import Reason
-from .settings import CacheSettings
+from ..caching.log import Log, Step
+from ..caching.reasons import Reason
+from ..caching.settings import CacheSettings
 
 _SYMBOLS = {"tau": "τ", "delta": "δ", "alpha": "α", "cache_order": "cache order"}  # as the widgets show them
 
@@ -26,34 +27,13 @@ def savings(seconds: float, saved: float | None, count: str) -> str:
     return f"{duration(seconds)}{estimate}" + (f" ({count})" if count else "")
 
 
-@dataclass
-class Step:
-    sigma: float
-    reason: Reason | None  # None when skipped
-    accumulated: float = 0.0
-    threshold: float = 0.0
-    section: int = 0
-    miss: float | None = None  # in `tuned`: the forecast's error at this computed step, over that of plain reuse
-
-    @property
-    def computed(self) -> bool:
-        return self.reason is not None
-
-    def as_dict(self) -> dict[str, Any]:
-        numbers = {name: getattr(self, name) for name in ("sigma", "accumulated", "threshold", "miss")}
-        return {
-            "computed": self.computed,
-            "reason": self.reason and self.reason.value,
-            "section": self.section,
-            **{
-                name: number if number is not None and math.isfinite(number) else None
-                for name, number in numbers.items()
-            },
-        }
+def _finite(number: float | None) -> float | None:
+    """JSON has no infinity and no NaN."""
+    return number if number is not None and math.isfinite(number) else None
 
 
 @dataclass
-class Record:
+class Record(Log):
     cache: str
     model: str
     settings: CacheSettings
@@ -61,8 +41,6 @@ class Record:
     sections: int = 1
     probe: str = "first block"
     status: str = "running"  # then "finished" or "stopped"
-    steps: list[Step] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
     profile: str | None = None  # what a calibrating run measured
     playback: list[tuple[int, str]] = field(default_factory=list)  # a video's sections as played, with their prompts
     seconds: float = field(default=0.0, compare=False)
@@ -91,10 +69,6 @@ class Record:
     @property
     def unit(self) -> str:
         return "model calls" if max(self.expected, len(self.steps)) > self.sampler_steps else "steps"
-
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
 
     def _why_none_skipped(self) -> str:
         """Any reason but those that every run has: it is what left nothing to skip."""
@@ -146,10 +120,18 @@ class Record:
 
     def bar(self, step: Step) -> float | None:
         """What a timeline draws over the step: the score in thresholds, or the forecast's miss."""
-        level = step.miss
         if self.settings.method == "paper":
-            level = step.accumulated / step.threshold if step.threshold else None
-        return level if level is not None and math.isfinite(level) else None
+            return _finite(step.accumulated / step.threshold) if step.threshold else None
+        return _finite(step.miss)
+
+    def _step_as_dict(self, step: Step) -> dict[str, Any]:
+        return {
+            "computed": step.computed,
+            "reason": step.reason and step.reason.value,
+            "section": step.section,
+            **{name: _finite(getattr(step, name)) for name in ("sigma", "accumulated", "threshold", "miss")},
+            "bar": self.bar(step),
+        }
 
     def playback_rows(self) -> list[dict[str, Any]]:
         return [{"section": section, "prompt": prompt} for section, prompt in self.playback]
@@ -163,7 +145,7 @@ class Record:
             "evaluations": len(self.steps),
             "expected": max(self.expected, len(self.steps)),
             "notes": list(self.notes),
-            "steps": [step.as_dict() | {"bar": self.bar(step)} for step in self.steps[first_step:]],
+            "steps": [self._step_as_dict(step) for step in self.steps[first_step:]],
         }
 
     def as_dict(self) -> dict[str, Any]:

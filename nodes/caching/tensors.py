@@ -36,4 +36,4 @@ def weighted_sum(weights: Sequence[float], values: Sequence[Tensor], device: tor
 def fetch(tensors: Sequence[Tensor]) -> list[np.ndarray]:
     """Brings small tensors to the CPU, flattened, in one transfer and so with one wait."""
     joined = torch.cat([tensor.flatten().to(tensors[0].device, torch.float32) for tensor in tensors]).cpu()
-    return [part.numpy() for part in joined.double().split([tensor.numel() for tensor in tensors])]
+    return [part.double().numpy() for part in joined.split([tensor.numel() for tensor in tensors])]

@@ -45,7 +45,10 @@ def held_bytes(run: Run) -> int:
         if isinstance(thing, torch.Tensor):
             storages[thing.untyped_storage().data_ptr()] = thing.untyped_storage().nbytes()
         elif isinstance(thing, np.ndarray):
-            storages[id(thing)] = thing.nbytes
+            if thing.base is None:
+                storages[id(thing)] = thing.nbytes
+            else:  # a view keeps all of its base alive
+                waiting.append(thing.base)
         else:
             waiting += gc.get_referents(thing)
     return sum(storages.values())

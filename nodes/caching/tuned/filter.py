@@ -20,24 +20,29 @@ class Filter:
         self.prior, self._solver = prior, solver
         self.offset = prior.moves.shape[1]  # its place in the state
         self.size = self.offset + solver.lags
-        d, count = self.offset, len(solver.sigmas)
 
-        # To the next evaluation, if the sampler is handed the uncached run's prediction.
-        self.offset_transitions = np.tile(np.eye(solver.lags, k=1), (count, 1, 1))
-        self.offset_transitions[:, 0, 0] = solver.carry[1:]
+    def offset_transition(self, k: int) -> np.ndarray:
+        """To the next evaluation, if the sampler is handed the uncached run's prediction."""
+        transition = np.eye(self._solver.lags, k=1)
+        transition[0, 0] = self._solver.carry[k + 1]
+        return transition
 
-        # Of the state's error. The prediction that is handed over errs by F and h times those of x and y.
-        self.transitions = np.zeros((count, self.size, self.size))
-        self.transitions[:, :d, :d], self.transitions[:, d:, d:] = prior.moves, self.offset_transitions
-        self.transitions[:, d:, 0] += prior.h[:, None] * solver.pushes
-        self.transitions[:, d:, d] += prior.F[:, None] * solver.pushes
+    def transition(self, k: int) -> np.ndarray:
+        """Of the state's error. The prediction that is handed over errs by F and h times those of x and y."""
+        d, pushes = self.offset, self._solver.pushes[k]
+        transition = np.zeros((self.size, self.size))
+        transition[:d, :d], transition[d:, d:] = self.prior.moves[k], self.offset_transition(k)
+        transition[d:, 0] += self.prior.h[k] * pushes
+        transition[d:, d] += self.prior.F[k] * pushes
+        return transition
 
     def jump(self, k: int) -> np.ndarray:
         """The covariance that is gained where the model changes just before evaluation k."""
         return self.prior.variance[k] * np.diag([VAGUE, *[1] * (self.offset - 1), *[0] * self._solver.lags])
 
     def predict(self, covariance: np.ndarray, k: int) -> np.ndarray:
-        predicted = self.transitions[k] @ covariance @ self.transitions[k].T
+        transition = self.transition(k)
+        predicted = transition @ covariance @ transition.T
         predicted[..., : self.offset, : self.offset] += self.prior.noise[k]
         return predicted
 
@@ -55,7 +60,7 @@ class Filter:
         d, rows = self.offset, np.zeros((len(self._solver.sigmas), self.size))
         ahead = np.eye(self.size)[d]
         for k in reversed(range(len(rows))):
-            rows[k] = ahead @ self.transitions[k]
+            rows[k] = ahead @ self.transition(k)
             ahead = np.append(np.zeros(d), rows[k, d:])
             ahead[d] += rows[k, 0] * self.prior.coupling(k, numbers.USUAL_MISS) * coupled
         return rows

@@ -71,7 +71,7 @@ class Tracker:
     def advance(self, k: int) -> None:
         """To the next evaluation, or to the result."""
         self.trends.advance(self._prior.moves[k])
-        self.offset.advance(self._filter.offset_transitions[k])
+        self.offset.advance(self._filter.offset_transition(k))
         self._covariance = self._filter.predict(self._covariance, k)
 
     def close(self) -> None:

@@ -21,6 +21,10 @@ class Trajectory:
     def steps(self) -> int:
         return len(self.sigmas) - 1
 
+    @property
+    def partial(self) -> bool:
+        return len(self.before) + len(self.after) > 0
+
     @cached_property
     def levels(self) -> np.ndarray:
         return np.array(self.sigmas)

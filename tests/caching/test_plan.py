@@ -153,3 +153,12 @@ def test_planning_again_after_any_past_computes_the_jump_and_the_last(seed):
     planner = Planner(settings, Trajectory(levels.tolist()), [stream], [chance.random()])
     reasons = planner.plan(solver, past, {now: Reason.CHANGED}).reasons
     assert len(reasons) == steps and reasons[now] and reasons[-1]
+
+
+def test_a_plans_variance_is_the_same_forward_as_in_the_search():
+    stream = Stream(FLUX)
+    solver, ends = euler(shifted(20, 3), stream, 4), np.isin(range(20), [0, 19])
+    filters = [Filter(Prior(stream.with_layout(strength), solver), solver) for strength in (1, 2)]
+    search = Search(filters, ends | (np.arange(20) == 7), np.ones(20, bool), {7})
+    for computed, variance in search.cheapest(range(5, 20), 20):
+        assert search.variance(computed) == pytest.approx(variance)

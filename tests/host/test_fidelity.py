@@ -8,7 +8,7 @@ from pathlib import Path
 import comfy.samplers
 import pytest
 import torch
-from bench import baselines, forecasts, metrics
+from bench import baselines, forecasts, measuring, metrics, sweep
 from miniatures import kit, rough
 
 pytestmark = pytest.mark.newest_only
@@ -177,3 +177,12 @@ def test_a_third_party_sampler_is_judged_by_what_it_does(trained, records):
 def test_samplers_that_pick_their_own_levels_or_go_back_run_unchanged(trained, regime, sampler):
     model, options = trained("sd35", regime), {"batch": 1, "size": (8, 8), "sampler": sampler}
     assert kit.sample(kit.cached(model), 20, **options).equal(kit.sample(model, 20, **options))
+
+
+@pytest.mark.parametrize(
+    "number",
+    [321, 544, 662, 746, 156, 237],
+    ids=["img2img", "multistep img2img", "rough img2img", "strong guidance", "SDE img2img", "SDE at draft"],
+)
+def test_recipes_that_are_easy_to_lose_keep_up_with_fewer_steps(number):
+    assert sweep.measure(sweep.trial(number), measuring.Store(Path(":memory:"))).lead > -sweep.MARGIN

@@ -19,7 +19,7 @@ from .measuring import Meter, Store
 from .recipes import Recipe
 from .subjects import MEASURED_SEED, Plan
 
-TUNING, HELD_OUT = range(320), range(640, 960)  # seeds; those between have been looked at, so are spent
+TUNING, HELD_OUT = range(320), range(960, 1280)  # seeds; those between have been looked at, so are spent
 MARGIN = 1.0  # dB; a run loses when it is further below fewer steps than this
 
 # Each choice, with its weight.

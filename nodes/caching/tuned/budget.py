@@ -39,7 +39,7 @@ def evaluation_budget(tau: float, trajectory: Trajectory, solver: Solver, stream
     sigmas, evaluations = solver.sigmas, len(solver.sigmas)
     if evaluations <= ALWAYS:
         return evaluations
-    if len(trajectory.before) or len(trajectory.after):
+    if trajectory.partial:
         return min(_share_of_whole(tau, trajectory, solver, streams), evaluations)
     count = full_count(tau, evaluations, solver.volatile)
     if evaluations > SHORT or not streams[0].flow:

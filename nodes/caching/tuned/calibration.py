@@ -1,5 +1,6 @@
 """Finds, from an uncached run, whether a model settles its layout where `tuned` assumes."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,10 +21,11 @@ def measured_part(streams: Sequence[Stream], trajectory: Trajectory, first: Tens
     for stream, before, after in zip(streams, parts_of(first, streams), parts_of(last, streams), strict=True):
         # Guidance overshoots at first, so the result itself bounds what the run added.
         novelty = min(float(one.float().square().mean().sqrt()) for one in (after - before, after))
-        factor = float(np.clip(novelty / USUAL_NOVELTY, 1 / MOST_FACTOR, MOST_FACTOR))
+        factor = float(np.clip(novelty / USUAL_NOVELTY, MOST_FACTOR**-2, MOST_FACTOR**2))
         start, end = stream.clock(trajectory.levels[[0, -2]])
         unusual = start < SETTLED < end and (factor < 1 / USUAL_RANGE or factor > USUAL_RANGE)
-        factors.append(round(factor, 4) if unusual else 1.0)
+        # The measurement varies with the sampler and the prompt, so it is trusted no more than the guess.
+        factors.append(round(math.sqrt(factor), 4) if unusual else 1.0)
     if set(factors) == {1.0}:
         return None
     first_sigma, last_sigma = (float(f"{sigma:.4g}") for sigma in trajectory.levels[[0, -1]])

@@ -61,6 +61,6 @@ class Filter:
         ahead = np.eye(self.size)[d]
         for k in reversed(range(len(rows))):
             rows[k] = ahead @ self.transition(k)
-            ahead = np.append(np.zeros(d), rows[k, d:])
+            ahead[d:] = rows[k, d:]
             ahead[d] += rows[k, 0] * self.prior.coupling(k, numbers.USUAL_MISS) * coupled
         return rows

@@ -66,7 +66,9 @@ class Planner:
 
         must, may = self._needed(solver) | [bool(reason) for reason in forced], np.ones(total, bool)
         must[: len(past)] = may[: len(past)] = past
-        filters = [Filter(Prior(stream, solver), solver) for stream in self.streams]
+        # Guidance may strengthen the layout, so that it settles sooner. The plan must serve either way.
+        guided = [stream.with_layout(math.sqrt(solver.cfg)) for stream in self.streams if solver.cfg > 1]
+        filters = [Filter(Prior(stream, solver), solver) for stream in (*self.streams, *guided)]
         computed = self._safest(solver, Search(filters, must, may, jumps), wanted)
 
         why = Reason.UNSTABLE if computed.sum() > max(_whole(wanted)[-1], must.sum()) else Reason.PLANNED
@@ -105,13 +107,18 @@ class Planner:
         limit = self._limit(solver)
         for computed, variance in self._candidates(solver, search, wanted):
             added = variance - spent
-            if added <= limit and numbers.LEAD * added <= self._variance_of_fewer(solver, computed.mean()):
+            if added > limit:
+                continue
+            # Fresh noise adds an unknown amount to the error of fewer steps, so there no lead is just one more doubt.
+            if solver.stochastic and added <= limit / numbers.CAUTION:
+                return computed
+            if numbers.LEAD * added <= self._variance_of_fewer(solver, computed.mean()):
                 return computed
         return search.may
 
     def _limit(self, solver: Solver) -> float:
         higher_order = solver.lags > 1 and not solver.stochastic  # so just using fewer steps errs little too
-        roughly_priced = solver.guessed or len(self.trajectory.after) > 0
+        roughly_priced = solver.guessed or self.trajectory.partial
         doubts = higher_order + roughly_priced + 2 * solver.cfg_pp  # CFG++ can turn chaotic, which no variance shows
         later_growth = max(stream.growth(self.trajectory.sigmas[-1]) for stream in self.streams)  # in a later sampler
         tau = max(self.settings.tau, PRESETS["balanced"])
@@ -133,8 +140,11 @@ class Planner:
             wanted = np.minimum(wanted * (1 + 1 / wanted.sum() ** 0.5), 1)
 
     def _variance_of_fewer(self, solver: Solver, share: float) -> float:
-        """Infinite where it cannot be known, or where fewer steps would draw other noise and so another picture."""
-        if solver.stochastic or solver.guessed:
+        """Infinite where it cannot be known, or where fewer steps would draw other noise and so another picture.
+
+        Multistep SDE solvers may draw theirs from one Brownian path, whatever the number of steps.
+        """
+        if solver.guessed or (solver.stochastic and solver.lags == 1):
             return math.inf
         if (shorter := self.shortened(math.ceil(share * self.trajectory.steps - 1e-6))) is None:
             return math.inf

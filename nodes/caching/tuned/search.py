@@ -14,14 +14,23 @@ from .stream import Stream
 
 @dataclass(frozen=True)
 class Search:
-    filters: Sequence[Filter]  # one for each stream
+    filters: Sequence[Filter]  # the variance is their mean
     must: np.ndarray  # whether each evaluation must be computed
     may: np.ndarray
     jumps: Collection[int]
 
     def variance(self, computed: np.ndarray) -> float:
-        count = computed.sum()
-        return replace(self, must=computed, may=computed).cheapest(range(count, count + 1), len(computed))[0][1]
+        total = 0.0
+        for one in self.filters:
+            covariance = np.zeros((one.size, one.size))
+            for k in range(len(computed)):
+                if k in self.jumps or not k:
+                    covariance = covariance + one.jump(k)
+                if computed[k]:
+                    covariance = one.update(covariance, k, numbers.USUAL_MISS)[1]
+                covariance = one.predict(covariance, k)
+            total += covariance[one.offset, one.offset]
+        return float(total / len(self.filters))
 
     def cheapest(self, wanted: range, longest_gap: int) -> list[tuple[np.ndarray, float]]:
         """For each wanted count that is possible, fewest first: which evaluations to compute, and the variance.
@@ -57,7 +66,8 @@ class Search:
 
 def variance_of_fewer_steps(stream: Stream, solver: Solver, shorter: Solver) -> float:
     """Both runs' results are weighted sums of y along the way, so the prior gives the variance of their difference."""
-    own, other = (Filter(Prior(stream, one), one).influence(coupled=False)[:, 0] for one in (solver, shorter))
+    noiseless = (replace(one, fresh=0 * one.fresh) for one in (solver, shorter))  # any noise is taken to be shared
+    own, other = (Filter(Prior(stream, one), one).influence(coupled=False)[:, 0] for one in noiseless)
     rising, places = np.unique(np.append(solver.sigmas, shorter.sigmas), return_inverse=True)
     to_come = np.bincount(places, np.append(own, -other)).cumsum()[::-1]  # the weight on y from each level on
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -26,6 +26,9 @@ class Stream:
     @property
     def layout_ratio(self) -> float:
         return numbers.LAYOUT * math.sqrt(self.elements * self.open_share) * self.measured
+
+    def with_layout(self, strength: float) -> "Stream":
+        return replace(self, measured=self.measured * strength)
 
     def flow_coordinates(self, sigmas: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The stream's own level s, the scale that takes x to a flow model's, and d ln s / d ln σ for its shift."""

@@ -80,7 +80,7 @@ def prepared_python() -> Path:
     digest = hashlib.sha256(wanted.encode()).hexdigest()
     if not stamp.exists() or stamp.read_text() != digest:
         print("Installing packages into .dev/venv (several GB, once)", flush=True)
-        _pip(python, ["install"], wanted)
+        _pip(python, ["install", "--no-compile"], wanted)  # most of their modules are never imported
         stamp.write_text(digest)
     return python
 
@@ -95,3 +95,7 @@ def enter() -> None:
             sys.exit(child.wait())
         except KeyboardInterrupt:
             sys.exit(child.wait())
+
+
+if __name__ == "__main__":
+    prepared_python()

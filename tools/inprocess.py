@@ -1,5 +1,6 @@
 """Starts ComfyUI inside this process, with no server, and imports the pack as `oricache`."""
 
+import gc
 import importlib
 import importlib.util
 import sys
@@ -13,6 +14,7 @@ def start() -> None:
         return
     # The host goes first: the pack's `nodes` folder has the name of one of its modules.
     sys.path[:0] = [str(host_dir()), str(MINIATURES.parent)]
+    gc.disable()  # the imports make a million objects that live for good, and each collection would visit them all
     import torch
     from comfy.cli_args import args
 
@@ -24,6 +26,8 @@ def start() -> None:
     assert spec and spec.loader
     sys.modules["oricache"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["oricache"])
+    gc.freeze()
+    gc.enable()
 
 
 def run_node(path: str, *args: Any, **inputs: Any) -> Any:

@@ -9,8 +9,10 @@ import pytest
 import torch
 from artist_graphs import graph_with
 from miniatures import kit, untrained, variants
-from oricache.nodes.caching.tuned import numbers
+from oricache.nodes.caching.trajectory import Trajectory
+from oricache.nodes.caching.tuned import calibration, numbers
 from oricache.nodes.caching.tuned.profile import Part, Profile, parse_profile
+from oricache.nodes.caching.tuned.stream import Stream
 
 PROFILE = Profile("Flux", "0110" * 64, (Part(1.0, 0.0, (4096,), (0.25,)),))
 TEXT = PROFILE.as_text()
@@ -39,6 +41,13 @@ def retyped(text, **changes):
 
 def test_a_model_that_is_as_assumed_gets_no_profile(trained, family, records):
     assert calibrated(trained(family), records, 12) is None
+
+
+@pytest.mark.parametrize(("ratio", "factor"), [(1 / 9, 1 / 3), (25, 5), (1e6, 16)])
+def test_a_profile_goes_halfway_from_the_guess_to_the_measurement(ratio, factor):
+    last = torch.full((1, 4096), calibration.USUAL_NOVELTY * ratio)
+    part = calibration.measured_part([Stream(4096)], Trajectory([1, 0.75, 0.5, 0.25, 0]), 0 * last, last)
+    assert part.factors == pytest.approx([factor], abs=1e-3)
 
 
 @pytest.mark.parametrize("case", ["dual CFG", "inpainting", "context windows", "split schedule", "second pass"])

@@ -32,6 +32,7 @@ def fidelity(trained):
     return measure
 
 
+@pytest.mark.exhaustive
 def test_the_flux_miniature_ranks_schedules_as_real_flux_does(trained):
     model, scores = trained("flux"), {"best": [], "random": []}
     reference = kit.sample(model, 50, SEED, 2)
@@ -46,6 +47,7 @@ def test_the_flux_miniature_ranks_schedules_as_real_flux_does(trained):
 @pytest.mark.xdist_group("fidelity")
 @pytest.mark.parametrize(("regime", "lead"), [("megapixel", 10), ("native", 2)])
 @pytest.mark.parametrize(("steps", "least", "most"), [(20, 9, 12), (28, 11, 14), (50, 14, 18)])
+@pytest.mark.exhaustive("flux-20", "sd35-28", "flux-50")
 def test_defaults_beat_a_plain_run_of_equal_work(fidelity, family, records, regime, lead, steps, least, most):
     cached = fidelity(family, regime, steps, kit.cached)
     assert least <= records[0].computed <= most
@@ -55,6 +57,7 @@ def test_defaults_beat_a_plain_run_of_equal_work(fidelity, family, records, regi
 @pytest.mark.xdist_group("fidelity")
 @pytest.mark.parametrize(("regime", "lead"), [("megapixel", 3), ("native", 0)])
 @pytest.mark.parametrize(("tau", "growth", "count"), [(2.12, 0.75, 14), (4, 3, 10)])
+@pytest.mark.exhaustive("flux")
 def test_tuned_beats_blended_spectrum(fidelity, family, records, regime, lead, tau, growth, count):
     tuned = fidelity(family, regime, 50, lambda model: kit.cached(model, tau=tau))
     computed = forecasts.growing_steps(50, growth)
@@ -184,5 +187,6 @@ def test_samplers_that_pick_their_own_levels_or_go_back_run_unchanged(trained, r
     [321, 544, 662, 746, 156, 237],
     ids=["img2img", "multistep img2img", "rough img2img", "strong guidance", "SDE img2img", "SDE at draft"],
 )
+@pytest.mark.exhaustive("multistep", "rough")
 def test_recipes_that_are_easy_to_lose_keep_up_with_fewer_steps(number):
     assert sweep.measure(sweep.trial(number), measuring.Store(Path(":memory:"))).lead > -sweep.MARGIN

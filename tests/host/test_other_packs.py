@@ -97,6 +97,7 @@ def test_a_schedule_padded_with_zeros(trained, records, either_way):
 @pytest.mark.newest_only
 @pytest.mark.parametrize("regime", kit.REGIMES)
 @pytest.mark.parametrize("sampler", [odd_samplers.inner_loop, "dpmpp_2s_ancestral", "heun", "euler_cfg_pp"])
+@pytest.mark.exhaustive("megapixel")
 def test_samplers_that_magnify_errors_stay_close_or_compute(trained, either_way, regime, sampler):
     assert fidelity(trained("sd35", regime), sampler, 20, kit.REGIMES[regime].cfg) > 35
 

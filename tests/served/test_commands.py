@@ -66,7 +66,8 @@ def test_every_official_template_is_sped_up_and_restored(editor, request):
     editor.replace(EMPTY)
     templates = dict(official_templates(set(editor.js("return Object.keys(LiteGraph.registered_node_types)"))))
     assert len(templates) > 150
-    stride = 15 if "newest" in request.node.name else 1  # it is three times as slow, and the first run had them all
+    stride = 6 if "newest" in request.node.name else 1  # it is three times as slow
+    stride *= 1 if request.config.getoption("exhaustive") else 4
     editor.js("app.canvas.pause_rendering = true")
     request.addfinalizer(lambda: editor.js("app.canvas.pause_rendering = false"))
     for name, workflow in list(templates.items())[::stride]:

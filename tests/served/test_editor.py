@@ -27,6 +27,7 @@ CONTRAST = """text => {
 
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
+@pytest.mark.exhaustive("pinned")
 def test_a_shipped_workflow_opens_whole(unused_editor, schemas, path):
     editor, workflow = unused_editor, workflow_files.read(path)
     editor.replace(workflow, openSource="template")

@@ -169,6 +169,7 @@ def test_a_report_after_a_loop_has_the_loops_runs(server, prompt):
     assert sorted(run["evaluations"] for run in reported_runs(outputs, report)) == [5, 6, 7]
 
 
+@pytest.mark.exhaustive(oldest=True)
 def test_a_chain_of_520_nodes_before_the_sampler(server, prompt):
     sampler = prompt[inputs_of(prompt, "OriCacheReport")["samples"][0]]["inputs"]
     for link in range(520):

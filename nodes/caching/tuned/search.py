@@ -29,8 +29,8 @@ class Search:
                 if computed[k]:
                     covariance = one.update(covariance, k, numbers.USUAL_MISS)[1]
                 covariance = one.predict(covariance, k)
-            total += covariance[one.offset, one.offset]
-        return float(total / len(self.filters))
+            total += float(covariance[one.offset, one.offset])
+        return total / len(self.filters)
 
     def cheapest(self, wanted: range, longest_gap: int) -> list[tuple[np.ndarray, float]]:
         """For each wanted count that is possible, fewest first: which evaluations to compute, and the variance.

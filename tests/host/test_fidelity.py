@@ -1,6 +1,5 @@
 """How close `tuned` stays, on the trained miniatures and on seeds that nothing was tuned on."""
 
-import csv
 import functools
 import itertools
 from pathlib import Path
@@ -9,6 +8,7 @@ import comfy.samplers
 import pytest
 import torch
 from bench import baselines, forecasts, measuring, metrics, sweep
+from bench.data import rows_of
 from miniatures import kit, rough
 
 pytestmark = pytest.mark.newest_only
@@ -36,10 +36,9 @@ def fidelity(trained):
 def test_the_flux_miniature_ranks_schedules_as_real_flux_does(trained):
     model, scores = trained("flux"), {"best": [], "random": []}
     reference = kit.sample(model, 50, SEED, 2)
-    with (Path(__file__).parents[1] / "data" / "flux_schedules.tsv").open() as table:
-        for row in csv.DictReader(table, delimiter="\t"):
-            reusing = baselines.scheduled(model, 50, {int(step) for step in row["computed_steps_of_50"].split(",")})
-            scores[row["group"]].append(kit.psnr(model, kit.sample(reusing, 50, SEED, 2), reference))
+    for row in rows_of("flux_schedules.tsv"):
+        reusing = baselines.scheduled(model, 50, {int(step) for step in row["computed_steps_of_50"].split(",")})
+        scores[row["group"]].append(kit.psnr(model, kit.sample(reusing, 50, SEED, 2), reference))
     wins = [best > other for best, other in itertools.product(*scores.values())]
     assert len(wins) == 16 * 32 and sum(wins) >= 0.95 * len(wins)
 

@@ -63,7 +63,7 @@ GROUPS = [
 
 @pytest.mark.newest_only
 @pytest.mark.parametrize("seed", range(8))
-@pytest.mark.exhaustive(*"34567")
+@pytest.mark.exhaustive("3", "4", "5", "6", "7")
 def test_random_mixes(trained, records, seed):
     chance = random.Random(seed)
     cases = [chance.choice(group) for group in chance.sample(GROUPS, 4)]

@@ -24,7 +24,7 @@ METHODS = [
     "paper",
     "tuned",
 ]
-MODELS = ["pretrained", "flux", "sd35", "rough", "distilled", "framepack"]
+MODELS = ["pretrained", "flux", "sd35", "rough", "distilled", "fp8", "framepack"]
 REGIMES = ["megapixel", "native"]
 
 

@@ -18,7 +18,6 @@ class Reason(str, Enum):
     SKIP_CAP = "max_consecutive_skips was reached"
     NOT_FINITE = "a score or forecast was not finite"
     CHANGED = "a prompt, ControlNet, patch, guidance pass or context window changes here"
-    SURPRISE = "the prediction changed far more than was forecast"
     STOCHASTIC = "the sampler began to add noise"
     MASKED = "the mask leaves too little free to tell what the sampler does"
     RIVAL = "another cache is acting on this model"

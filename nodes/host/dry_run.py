@@ -5,6 +5,7 @@ import copy
 import inspect
 import random
 from collections.abc import Iterator
+from dataclasses import replace
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
@@ -66,7 +67,8 @@ class _StandIn:
         return latent
 
     def __call__(self, x: Tensor, sigma: Tensor, model_options: dict[str, Any], **_: Any) -> Tensor:
-        if x.shape != (1, 1, 1, WIDTH) or len(self.levels) > MOST_PER_STEP * len(self.sigmas):
+        steps_begun = 1 + np.count_nonzero(self.sigmas.numpy() >= float(sigma))
+        if x.shape != (1, 1, 1, WIDTH) or len(self.levels) > MOST_PER_STEP * steps_begun:
             raise ValueError("not a plain solver")
         column = len(self.levels) % LAGS
         self.latents.append(x.clone())
@@ -98,12 +100,21 @@ def solver_of(sampler: Sampler, sigmas: Tensor, sampling: ModelSampling, cfg: fl
         rows = torch.cat([*model.latents, result]).flatten(1).double().numpy()
     except Exception:  # other packs' code, on a model that it did not expect
         return None
-    return (
-        _recurrence(rows, torch.stack(model.levels).double().numpy(), model.mix.numpy(), cfg) if model.levels else None
-    )
+    if not model.levels:
+        return None
+    solver = _recurrence(rows, torch.stack(model.levels).double().numpy(), model.mix.numpy())
+    return solver and replace(solver, cfg=cfg, brownian=solver.stochastic and _is_brownian(sampler.sampler_function))
 
 
-def _recurrence(rows: np.ndarray, sigmas: np.ndarray, mix: np.ndarray, cfg: float) -> Solver | None:
+def _is_brownian(function: Any, depth: int = 1) -> bool:
+    """Whether its code, or that of a function it calls, names a Brownian noise sampler."""
+    function = inspect.unwrap(function)
+    names = function.__code__.co_names if isinstance(function, FunctionType) else ()
+    called = (function.__globals__.get(name) for name in names if depth)
+    return any("Brownian" in name for name in names) or any(_is_brownian(one, depth - 1) for one in called)
+
+
+def _recurrence(rows: np.ndarray, sigmas: np.ndarray, mix: np.ndarray) -> Solver | None:
     responses, quiet = rows[:, :MIXED] / LOUD, rows[:, QUIET:]
     linear = abs(responses @ mix - rows[:, MIXED] / LOUD) <= 1e-3 * (1 + abs(responses).sum(1))
     heeded = abs(responses[-1, :START]).sum() > 1e-3  # a sampler that clamps would look linear, and deaf
@@ -119,4 +130,4 @@ def _recurrence(rows: np.ndarray, sigmas: np.ndarray, mix: np.ndarray, cfg: floa
     fresh = added[:-1, QUIET:].std(1) / sigmas.clip(1e-12)
     outputs = 2 if abs(gains[:, 1]).max() > 1e-6 else 1
     lags = 1 + np.flatnonzero(abs(gains).max((0, 1)) > 1e-4).max(initial=0)
-    return Solver(sigmas, carry, gains[:, :outputs, :lags], fresh, cfg)
+    return Solver(sigmas, carry, gains[:, :outputs, :lags], fresh)

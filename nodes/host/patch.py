@@ -1,6 +1,5 @@
 """Puts OriCache on a model, and starts each of its runs."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -31,7 +30,7 @@ from .passes import KEY, Executor, Passes, WholePasses
 from .pieces import Pieces
 from .profiles import Calibration, Ends, identity
 from .rivals import STOCK_CACHES, Rivals
-from .schedule import ModelPatcher, packed_shape, resampled, streams_of, trajectory_of
+from .schedule import ModelPatcher, packed_shape, streams_of, trajectory_of
 from .switches import switches_of
 
 STATEFUL_NETWORKS = {"CausalWanModel"}
@@ -109,10 +108,6 @@ def start_run(
         streams = [replace(one, velocity=0.0) for one in streams]
     rivals = Rivals(patcher, guider.model_options, sampler, above, trajectory, tried)
 
-    @functools.cache
-    def shortened(steps: int) -> Solver | None:
-        return solver_of(sampler, resampled(trajectory.sigmas, steps), sampling, cfg)
-
     def passes_for(rest: Trajectory | None) -> Passes:
         path = rest or trajectory
         if published:
@@ -120,7 +115,7 @@ def start_run(
 
             return BlockPasses(paper(path), shapes)
         solver = (None if rest else tried) or Solver.euler(path.levels, np.zeros(path.steps), streams[0], cfg)
-        return WholePasses(Tuned(Planner(settings, path, streams, switches, shortened), solver, record))
+        return WholePasses(Tuned(Planner(settings, path, streams, switches), solver, record))
 
     def new_run(rest: Trajectory | None) -> tuple[Engine, Passes]:
         passes = Passes(Method(settings, rest or trajectory, record)) if off else passes_for(rest)

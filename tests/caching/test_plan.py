@@ -3,12 +3,11 @@
 import itertools
 import random
 
+import comfy.samplers
 import numpy as np
 import pytest
 from bench import real_plans
-from bench.data import rows_of
 from bench.real_plans import FlowSampling
-from environment import ROOT
 from oricache.nodes.caching.reasons import Reason
 from oricache.nodes.caching.settings import OriCacheSettings
 from oricache.nodes.caching.trajectory import Trajectory
@@ -16,9 +15,11 @@ from oricache.nodes.caching.tuned import budget
 from oricache.nodes.caching.tuned.filter import Filter
 from oricache.nodes.caching.tuned.plan import Planner
 from oricache.nodes.caching.tuned.prior import Prior
-from oricache.nodes.caching.tuned.search import Search, variance_of_fewer_steps
+from oricache.nodes.caching.tuned.search import Search
 from oricache.nodes.caching.tuned.solver import Solver
 from oricache.nodes.caching.tuned.stream import Stream
+from oricache.nodes.host.dry_run import solver_of
+from oricache.nodes.host.schedule import trajectory_of
 
 FLUX = 16 * 128 * 128
 
@@ -53,40 +54,51 @@ def test_the_presets_counts_for_a_short_multistep_run_at_real_size(shift, size):
 
 
 @pytest.mark.parametrize("stochastic", [False, True])
-def test_a_larger_tau_never_computes_more(stochastic):
+def test_a_larger_tau_never_asks_for_more(stochastic):
     for steps in range(1, 120):
         counts = [budget.full_count(tau, steps, stochastic) for tau in np.linspace(0, 20, 81)]
         assert counts == sorted(counts, reverse=True) and counts[0] == steps and counts[-1] >= min(steps, 4)
 
 
-def test_plans_lie_as_near_the_real_models_searched_schedules_as_two_searches_do():
-    distances = real_plans.distances_from_searched()
-    assert len(distances) == 7 and np.mean(list(distances.values())) < 1.6 and max(distances.values()) < 2.5
-
-
-@pytest.mark.parametrize(("column", "stream"), [("video", Stream(1438560)), ("audio", Stream(13248, shift=3 / 12))])
-def test_real_minimax_h3_changes_as_the_clock_ticks(column, stream):
-    rows = rows_of("h3_changes.tsv")
-    ticks = np.diff(stream.clock(np.array([1, *(float(row["sigma"]) for row in rows)])))
-    changes = [float(row[f"{column}_change"]) for row in rows]
-    assert np.corrcoef(np.log(ticks), np.log(changes))[0, 1] > 0.93
+def counts_by_tau(sampler, sampling, sigmas, elements, cfg, switches=(), **settings):
+    solver = solver_of(comfy.samplers.sampler_object(sampler), sigmas, sampling, cfg)
+    path = trajectory_of(sigmas.tolist(), sampling)
+    taus = sorted([*np.geomspace(0.1, 20, 16), 2, 2.5, *budget.PRESETS.values()])
+    planners = (Planner(OriCacheSettings(tau=tau, **settings), path, [Stream(elements)], switches) for tau in taus)
+    return [sum(map(bool, planner.plan(solver).reasons)) for planner in planners]
 
 
 @pytest.mark.newest_only
-def test_the_templates_keep_their_savings_at_real_size():
-    """But for LTX-2 under euler_ancestral, whose first steps each replace most of the noise, and CFG 7 or more."""
-    for row in rows_of("templates.tsv"):
-        if row["sampler"] != "euler_ancestral" and float(row["cfg"]) < 7:
-            assert real_plans.template_work(row, 1.5) == pytest.approx(float(row["work"]), abs=0.006), row["template"]
+@pytest.mark.parametrize("seed", range(60))
+def test_a_larger_tau_never_computes_more(seed):
+    chance = random.Random(seed)
+    sampler = chance.choice(["euler", "euler", "res_multistep", "heun", "euler_ancestral", "dpmpp_2m_sde", "er_sde"])
+    sampling, steps = FlowSampling(chance.uniform(0.5, 12)), chance.choice([6, 8, 11, 20, 28, 40, 50, 75, 130])
+    sigmas = comfy.samplers.calculate_sigmas(sampling, chance.choice(["simple", "beta", "karras"]), steps)
+    cut = chance.randint(2, steps - 3)
+    sigmas = chance.choice([sigmas, sigmas[cut:], sigmas[: cut + 2]])
+    limits = chance.choice([{}, {}, {"start_percent": 0.3}, {"end_percent": 0.7}, {"max_consecutive_skips": 2}])
+    switches = [chance.random() for _ in range(chance.choice([0, 0, 2]))]
+    elements, cfg = chance.choice([4096, FLUX, 10 * FLUX]), chance.choice([1, 3.5, 7])
+    counts = counts_by_tau(sampler, sampling, sigmas, elements, cfg, switches, **limits)
+    assert counts == sorted(counts, reverse=True)
 
 
-@pytest.mark.parametrize(
-    ("workflow", "template"), [("Z-Image Turbo", "image_z_image_turbo"), ("MiniMax H3", "video_minimax_h3_t2v")]
-)
-def test_a_workflows_note_gives_its_count_at_real_size(workflow, template):
-    row = next(row for row in rows_of("templates.tsv") if row["template"] == template)
-    note = f"computes {round(real_plans.template_work(row, 1.5) * int(row['steps']))} of {row['steps']} steps"
-    assert note in (ROOT / "workflows" / f"OriCache {workflow}.json").read_text(encoding="utf-8")
+@pytest.mark.parametrize(("steps", "whole", "cfg"), [(50, 125, 3.5), (40, 40, 7), (50, 50, 7)])
+def test_nor_in_img2img_or_under_strong_guidance(steps, whole, cfg):
+    sampling = FlowSampling(3.16)
+    counts = counts_by_tau("euler", sampling, sampling.simple(whole)[-steps - 1 :], FLUX, cfg)
+    assert counts == sorted(counts, reverse=True) and counts[-1] < counts[0] / 3
+
+
+@pytest.mark.parametrize("shift", [5, 8])
+def test_wan_with_a_turbo_lora_saves_though_it_is_split(shift):
+    sampling = FlowSampling(shift)
+    halves = sampling.simple(8)[:5], sampling.simple(8)[4:]
+    counts = [
+        sum(len(real_plans.planned("euler", sampling, half, 2150400, tau=tau)) for half in halves) for tau in (1.5, 3)
+    ]
+    assert counts == [7, 6]
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -95,17 +107,10 @@ def test_the_search_finds_nearly_the_cheapest_of_all_plans(seed):
     stream, count = Stream(chance.randint(1000, 10**6)), chance.randint(4, 8)
     solver, ends = euler(shifted(10, chance.uniform(0.3, 12)), stream), np.isin(range(10), [0, 9])
     search = Search([Filter(Prior(stream, solver), solver)], ends, np.ones(10, bool), ())
-    ((found, variance),) = search.cheapest(range(count, count + 1), 10)
-    every = [search.variance(ends | np.isin(range(10), one)) for one in itertools.combinations(range(1, 9), count - 2)]
-    assert found.sum() == count and variance == pytest.approx(search.variance(found))
-    assert variance < 1.5 * min(every)
-
-
-def test_the_variance_of_fewer_steps_falls_as_the_steps_near_ours():
-    stream = Stream(FLUX)
-    ours = euler(shifted(20, 3), stream)
-    variances = [variance_of_fewer_steps(stream, ours, euler(shifted(n, 3), stream)) for n in (5, 10, 15, 19, 20)]
-    assert variances == sorted(variances, reverse=True) and variances[-1] < 1e-20
+    found, variance = search.cheapest(count)[0]
+    every = [ends | np.isin(range(10), one) for one in itertools.combinations(range(1, 9), count - 2)]
+    assert found.sum() == count and variance == pytest.approx(search.variances(found[None])[0])
+    assert variance < 1.5 * search.variances(np.array(every)).min()
 
 
 def test_a_noise_predictor_is_planned_as_the_flow_model_that_it_equals():
@@ -158,7 +163,7 @@ def test_planning_again_after_any_past_computes_the_jump_and_the_last(seed):
 def test_a_plans_variance_is_the_same_forward_as_in_the_search():
     stream = Stream(FLUX)
     solver, ends = euler(shifted(20, 3), stream, 4), np.isin(range(20), [0, 19])
-    filters = [Filter(Prior(stream.with_layout(strength), solver), solver) for strength in (1, 2)]
+    filters = [Filter(Prior(one, solver), solver) for one in (stream, Stream(FLUX // 20, shift=0.25))]
     search = Search(filters, ends | (np.arange(20) == 7), np.ones(20, bool), {7})
-    for computed, variance in search.cheapest(range(5, 20), 20):
-        assert search.variance(computed) == pytest.approx(variance)
+    plans, variances = zip(*search.cheapest(5), strict=True)
+    assert len(plans) == 16 and search.variances(np.array(plans)) == pytest.approx(variances)

@@ -23,7 +23,7 @@ UNCACHED = {"dpm_adaptive", "lcm", "heunpp2"}
 @pytest.fixture(autouse=True)
 def steady(monkeypatch):
     """The count is τ's alone, and the filter does not adapt to its misses."""
-    for name, value in {"LIMIT": 1e9, "LEAD": 0, "SMOOTH_MISS": 1e9, "SURPRISE": np.inf}.items():
+    for name, value in {"LIMIT": 1e9, "SMOOTH_MISS": 1e9}.items():
         monkeypatch.setattr(numbers, name, value)
 
 

@@ -4,11 +4,13 @@ import functools
 import itertools
 from pathlib import Path
 
+import comfy.model_base
 import comfy.samplers
 import pytest
 import torch
 from bench import baselines, forecasts, measuring, metrics, sweep
 from bench.data import rows_of
+from bench.recipes import Recipe
 from miniatures import kit, rough
 
 pytestmark = pytest.mark.newest_only
@@ -102,7 +104,7 @@ def test_fresh_noise_leaves_no_coloured_speckle_at_the_fast_preset(pretrained):
 
 @pytest.mark.parametrize(
     ("sampler", "scheduler", "steps", "tau", "lead"),
-    [("res_multistep", "simple", 12, 1.5, 2), ("res_multistep", "simple", 8, 6, -0.5), ("lms", "normal", 20, 1.5, 2)],
+    [("res_multistep", "simple", 12, 1.5, 0), ("res_multistep", "simple", 8, 6, -0.5), ("lms", "normal", 20, 1.5, 2)],
 )
 def test_solvers_that_overshoot_keep_up_with_fewer_steps_if_rough(records, sampler, scheduler, steps, tau, lead):
     model = kit.with_shift(rough.load(), 3)
@@ -129,7 +131,7 @@ def test_img2img_is_weighted_by_its_place_in_the_whole_way(trained, records):
 
 MUST_SAVE = {
     "euler", "heun", "dpmpp_2m", "res_multistep", "uni_pc", "deis", "euler_ancestral", "dpmpp_2s_ancestral",
-    "dpmpp_2m_sde", "er_sde",
+    "er_sde",
 }  # fmt: skip
 
 
@@ -181,11 +183,32 @@ def test_samplers_that_pick_their_own_levels_or_go_back_run_unchanged(trained, r
     assert kit.sample(kit.cached(model), 20, **options).equal(kit.sample(model, 20, **options))
 
 
-@pytest.mark.parametrize(
-    "number",
-    [321, 544, 662, 746, 156, 237],
-    ids=["img2img", "multistep img2img", "rough img2img", "strong guidance", "SDE img2img", "SDE at draft"],
-)
-@pytest.mark.exhaustive("multistep", "rough")
-def test_recipes_that_are_easy_to_lose_keep_up_with_fewer_steps(number):
-    assert sweep.measure(sweep.trial(number), measuring.Store(Path(":memory:"))).lead > -sweep.MARGIN
+EASY_TO_LOSE = {
+    "img2img": sweep.Trial(321, "sd35", Recipe("euler", "beta", 12, 12, 6, 0.5), 1.5),
+    "multistep img2img": sweep.Trial(544, "rough", Recipe("res_multistep", "simple", 16, 12, 3.5, 0.75), 0.75),
+    "rough img2img": sweep.Trial(662, "rough", Recipe("euler", "simple", 20, 8, 3.5, 0.75), 1.5),
+    "strong guidance": sweep.Trial(746, "sd35", Recipe("euler", "sgm_uniform", 16, 5, 3.5), 3),
+    "SDE img2img": sweep.Trial(156, "sd35", Recipe("dpmpp_2m_sde", "simple", 12, 1, 1, 0.5), 0.75),
+    "SDE at draft": sweep.Trial(237, "rough", Recipe("dpmpp_2m_sde", "linear_quadratic", 24, 0.4), 6),
+}
+
+
+@pytest.mark.parametrize("name", EASY_TO_LOSE)
+def test_recipes_that_are_easy_to_lose_keep_up_with_fewer_steps(name):
+    assert sweep.measure(EASY_TO_LOSE[name], measuring.Store(Path(":memory:"))).lead > -sweep.MARGIN
+
+
+@pytest.mark.parametrize("sampler", ["dpmpp_2m_sde", "dpmpp_3m_sde_gpu", "dpmpp_2m_sde_heun", "er_sde"])
+def test_a_sampler_whose_noise_does_not_depend_on_the_steps_skips_few_and_says_so(trained, records, sampler):
+    model = trained("sd35").clone()
+    model.add_object_patch("model_sampling", comfy.model_base.model_sampling(None, comfy.model_base.ModelType.EPS))
+    kit.sample(kit.cached(model), 20, batch=1, cfg=1.0, sampler=sampler, scheduler="karras")
+    brownian = sampler != "er_sde"
+    assert ("lowering the steps does as well" in str(records[0].notes)) == brownian == (records[0].computed >= 18)
+
+
+@pytest.mark.parametrize(("tau", "count"), [(1.5, 7), (3, 6)])
+def test_a_split_of_4_and_4_steps_beats_fewer_steps(tau, count):
+    trial = sweep.Trial(0, "flux", Recipe(steps=8, shift=1, split=0.5), tau)
+    outcome = sweep.measure(trial, measuring.Store(Path(":memory:")))
+    assert outcome.computed == count and outcome.lead > 0

@@ -14,7 +14,6 @@ from comfy.patcher_extension import WrappersMP
 from comfy_extras.nodes_differential_diffusion import DifferentialDiffusion
 from miniatures import kit, words
 from oricache.nodes.caching.reasons import Reason
-from oricache.nodes.caching.tuned import numbers
 from oricache.nodes.host import patch
 
 SHAPE = (4, 16, 16, 16)
@@ -210,21 +209,16 @@ def test_differential_diffusion_from_a_single_peak(trained, records, either_way,
     assert (records[0].computed == 20) == (sampler == "lcm")
 
 
-def test_a_hook_that_switches_part_way_shows_in_the_record_and_the_run_recovers(trained, records, monkeypatch):
+def test_a_hook_that_switches_part_way_shows_in_the_record_and_the_run_recovers(trained, records):
     levels = (0.5, 0.4, 0.28, 0.6, 0.45, 0.34, 0.2, 0.12)  # much depends on where in a gap the switch falls
     graphs = [Graph(trained("flux")) for _ in levels]
     for graph, lowest_sigma in zip(graphs, levels, strict=True):
         block_hooks(graph, lowest_sigma)
     references = [graph.run() for graph in graphs]
-
-    def mean_psnr():
-        return sum(kit.psnr(g.model, g.run(kit.cached), one) for g, one in zip(graphs, references, strict=True)) / 8
-
-    recovered = mean_psnr()
+    recovered = sum(kit.psnr(g.model, g.run(kit.cached), one) for g, one in zip(graphs, references, strict=True)) / 8
     misses = [step.miss for step in records[1].steps if step.miss and step.sigma < 0.7]
     assert misses[0] < 0.7 < 0.9 < max(misses[1:])
-    monkeypatch.setattr(numbers, "SURPRISE", 1e9)
-    assert recovered > max(mean_psnr(), 43)
+    assert recovered > 43 and {record.computed for record in records} == {13}
 
 
 def test_moving_context_windows_save_work(trained, records):

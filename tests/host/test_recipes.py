@@ -45,7 +45,7 @@ def test_short_runs(trained, records, sampler, shift):
     *others, draft, four = (record.computed for record in records)
     assert four == 4
     if sampler == "res_multistep" and shift >= 3:  # so small a latent could fall behind just fewer steps
-        assert others == [7, 7 if shift == 3 else 6, 6]
+        assert others == [7, 7, 6]
         assert Reason.UNSTABLE in {step.reason for step in records[2].steps}
     else:
         assert others == [7, 6, 5] and (draft == 4 or (draft == 5 and sampler != "euler"))

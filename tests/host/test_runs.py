@@ -315,3 +315,11 @@ def test_two_devices_in_their_own_threads_agree_with_one(family, method, records
         one.model.diffusion_model.register_forward_hook(lambda *_: threads.add(threading.get_ident()))
     torch.testing.assert_close(quick(kit.cached(model, method=method)), expected, atol=2e-3, rtol=0)
     assert len(threads) == 2 and computed_steps(records[0]) == computed_steps(records[1]) != list(range(14))
+
+
+def test_the_count_does_not_depend_on_what_the_model_does(trained, records):
+    pattern = torch.randn(16, 8, 8, generator=torch.manual_seed(0))
+    for velocity in (lambda sigma: sigma, lambda sigma: sigma + (sigma < 0.1), lambda sigma: math.sin(90 * sigma)):
+        quick(kit.cached(with_velocity(trained("sd35"), lambda sigma, of=velocity: pattern * of(sigma))), 28)
+    quick(kit.cached(trained("sd35")), 28)
+    assert len({tuple(computed_steps(record)) for record in records}) == 1

@@ -1,5 +1,7 @@
 """Trained miniatures, changed to imitate other kinds of model."""
 
+import torch
+
 
 def rescaled(model, scale, given=0.0):
     """A flow model of `given` + `scale` × the miniature's latents. A small scale is like an edit of a given picture."""
@@ -31,4 +33,17 @@ def distilled(model, inner_steps=4):
 
     model = model.clone()
     model.set_model_unet_function_wrapper(wrapper)
+    return model
+
+
+def with_fp8_activations(model):
+    """Rounds the input of every linear layer in the blocks, as fp8 multiplication does. Changes `model` itself."""
+    largest = torch.finfo(torch.float8_e4m3fn).max
+
+    def rounded(_, inputs):
+        return inputs[0].clamp(-largest, largest).to(torch.float8_e4m3fn).to(inputs[0].dtype)
+
+    for name, layer in model.model.diffusion_model.named_modules():
+        if "blocks." in name and hasattr(layer, "in_features"):
+            layer.register_forward_pre_hook(rounded)
     return model

@@ -30,6 +30,8 @@ def _model(name: str) -> Any:
         return pretrained.noise_model(float(name.removeprefix("noise-")))
     if name == "distilled":
         return variants.distilled(kit.load("sd35"))
+    if name == "fp8":
+        return variants.with_fp8_activations(kit.load("flux"))
     if name in ("flow", "rough"):
         return pretrained.flow_model() if name == "flow" else rough.load()
     return kit.load(Path(name) if Path(name).suffix else name)
@@ -43,7 +45,7 @@ def _start(name: str, count: int) -> torch.Tensor:
 
 
 def pictures(name: str, recipe: Recipe, count: int | None, seed: int = MEASURED_SEED) -> Pictures:
-    """`name` is a miniature or its file, `rough`, `distilled`, or the pretrained `flow` or `noise-` and a sigma."""
+    """`name` is a miniature or its file, `rough`, `distilled`, `fp8`, or the pretrained `flow` or `noise-<sigma>`."""
     model, real = _model("sd35" if name in SCALES else name), is_pretrained(name)
     scale, given = SCALES.get(name, 1.0), torch.zeros(())
     if name in SCALES:

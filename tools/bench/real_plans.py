@@ -1,24 +1,23 @@
 """`tuned`'s plans at real sizes. A plan depends on no weights, so these are the plans that real models get."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from statistics import fmean
 
 import comfy.model_sampling
 import comfy.samplers
 import numpy as np
 import torch
 from oricache.nodes.caching.settings import OriCacheSettings
-from oricache.nodes.caching.tuned.budget import PRESETS, full_count
+from oricache.nodes.caching.tuned.budget import PRESETS
 from oricache.nodes.caching.tuned.plan import Planner
 from oricache.nodes.caching.tuned.stream import Stream
 from oricache.nodes.host.dry_run import solver_of
-from oricache.nodes.host.schedule import resampled, trajectory_of
+from oricache.nodes.host.schedule import trajectory_of
 
 from .data import rows_of
 from .figures import table
 from .recipes import FLUX_SHIFT, templates
 
+FLUX_ELEMENTS = 16 * 128**2  # at 1024²
 # By a word in the template's name. The table of templates gives no shifts, and any other is taken to be FLUX's.
 SHIFTS = {"h3": 12, "z_image": 3, "wan": 5}
 COUNTED = [
@@ -42,12 +41,7 @@ def planned(
 ) -> list[int]:
     """The evaluations that are computed."""
     sampler, trajectory = comfy.samplers.sampler_object(sampler_name), trajectory_of(sigmas.tolist(), sampling)
-    planner = Planner(
-        OriCacheSettings(**settings),  # type: ignore[arg-type]
-        trajectory,
-        [Stream(elements)],
-        shortened=lambda steps: solver_of(sampler, resampled(trajectory.sigmas, steps), sampling, cfg),
-    )
+    planner = Planner(OriCacheSettings(**settings), trajectory, [Stream(elements)])  # type: ignore[arg-type]
     solver = solver_of(sampler, sigmas, sampling, cfg)
     assert solver
     return [k for k, reason in enumerate(planner.plan(solver).reasons) if reason]
@@ -76,32 +70,20 @@ def template_work(row: dict[str, str], tau: float) -> float:
     return done / whole
 
 
-def _with_turbo_lora(row: dict[str, str]) -> dict[str, str]:
+def with_turbo_lora(row: dict[str, str]) -> dict[str, str]:
     return row | {"steps": row["turbo_steps"], "cfg": "1"} if row["turbo_steps"] else row
 
 
 def saving_by_work(tau: float, turbo: bool = False) -> float:
-    rows = [_with_turbo_lora(row) if turbo else row for row in rows_of("templates.tsv")]
+    rows = [with_turbo_lora(row) if turbo else row for row in rows_of("templates.tsv")]
     return 1 / float(np.average([template_work(row, tau) for row in rows], weights=[int(row["usage"]) for row in rows]))
-
-
-def distances_from_searched() -> dict[str, float]:
-    """For each real model, how many steps our computed steps lie from those found by search, at equal counts."""
-    distances = defaultdict(list)
-    for row in rows_of("searched_schedules.tsv"):
-        best, steps = [int(step) for step in row["computed_steps"].split(",")], int(row["steps"])
-        tau = max(tau for tau in np.geomspace(0.1, 20, 400) if full_count(tau, steps) == len(best))
-        sampling = FlowSampling(float(row["shift"]))
-        ours = planned("euler", sampling, sampling.simple(steps), int(row["elements"]), tau=float(tau))
-        distances[row["model"]].append(float(np.abs(np.subtract(ours, best)).mean()))
-    return {model: fmean(values) for model, values in distances.items()}
 
 
 def counts() -> str:
     """For a 1024² picture of FLUX's, at CFG 1."""
     sampling, body = FlowSampling(FLUX_SHIFT), []
     for sampler, steps in COUNTED:
-        plans = (planned(sampler, sampling, sampling.simple(steps), 16 * 128**2, tau=tau) for tau in PRESETS.values())
+        plans = (planned(sampler, sampling, sampling.simple(steps), FLUX_ELEMENTS, tau=tau) for tau in PRESETS.values())
         body.append([sampler, str(steps), *(str(len(plan)) for plan in plans)])
     return table(["Sampler", "Steps", *PRESETS], body)
 
@@ -111,8 +93,4 @@ def study() -> str:
         [name, *(f"{saving_by_work(tau, turbo):.2f}×" for tau in PRESETS.values())]
         for name, turbo in (("As shipped", False), ("With their turbo LoRAs on", True))
     ]
-    savings = table(["Templates", *PRESETS], body)
-    distances = distances_from_searched()
-    searched = table(list(distances), [[f"{distance:.1f}" for distance in distances.values()]])
-    parts = {"Steps computed": counts(), "Less work": savings, "Steps from the searched schedules": searched}
-    return "\n\n".join(f"{title}:\n\n{body}" for title, body in parts.items())
+    return f"Steps computed:\n\n{counts()}\n\nLess work:\n\n{table(['Templates', *PRESETS], body)}"

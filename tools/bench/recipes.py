@@ -28,7 +28,7 @@ class Recipe:
     def __str__(self) -> str:
         shift = [f"shift {self.shift:g}"] * bool(self.shift)
         cfg, denoise = [f"CFG {self.cfg:g}"] * (self.cfg != 1), [f"denoise {self.denoise:g}"] * (self.denoise < 1)
-        return ", ".join([self.sampler, self.scheduler, *shift, *cfg, *denoise])
+        return ", ".join([self.sampler, self.scheduler, *shift, *cfg, *denoise, *["split"] * bool(self.split)])
 
     def stages(self, model: Any, steps: int) -> list[tuple[Tensor, bool]]:
         """Each sampler's sigmas and whether it adds noise, for this many steps in all."""

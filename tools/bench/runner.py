@@ -11,7 +11,7 @@ import torch
 from comfy.samplers import KSampler
 from miniatures import kit, pretrained
 
-from . import framepack_memory, gap, loading, real_plans, studies, sweep, third_party
+from . import framepack_memory, gap, loading, real_fit, real_plans, studies, sweep, third_party
 from .measuring import Meter, Store
 from .metrics import load_lpips
 from .overhead import overhead
@@ -52,7 +52,9 @@ def _compared(options: Namespace, names: list[str]) -> Iterator[tuple[Subject, s
             path = Path(name) if Path(name).suffix else kit.WEIGHTS / f"{name}.safetensors"
             if path.exists() and loading.is_framepack(path):
                 yield loading.videos(path, regime, options), VIDEO_BUDGETS
-            elif name != "distilled" and (name != "rough" or regime == "megapixel"):  # where rough was sized
+            elif name not in ("distilled", "fp8") and (
+                name != "rough" or regime == "megapixel"
+            ):  # where rough was sized
                 recipe = Recipe(options.sampler, options.scheduler, shift=shift, cfg=cfg)
                 yield loading.pictures(name, recipe, options.count), PICTURE_BUDGETS
 
@@ -64,6 +66,7 @@ def _sections(options: Namespace, prompts: list[str], store: Store) -> Iterator[
         yield "FramePack's memory", framepack_memory.study(store.remember)
     if "plans" in options.study:
         yield "Plans at real sizes", real_plans.study()
+        yield "The prior against real models", real_fit.study()
     if set(options.study) <= {"real-size", "memory", "plans"}:  # they download nothing
         return
     rivals = {text: third_party.rival(text, options.custom_nodes) for text in options.rival}
@@ -109,7 +112,7 @@ def _sections(options: Namespace, prompts: list[str], store: Store) -> Iterator[
         yield "The sweep", sweep.sweep(trials, store)
     if "ablation" in options.study and trials:
         quick = [one for one in trials if one.held_out and not loading.is_pretrained(one.model)]
-        yield "What each part adds", sweep.ablation(quick[::5] or trials, store)
+        yield "What each part adds", sweep.ablation(quick[::9] or trials, store)
     if "calibration" in options.study and cells:
         yield "Calibration", studies.calibration(meters, [*cells[::4], *(MISJUDGED if "sd35" in names else ())])
     for regime in options.regime if "samplers" in options.study and small else ():

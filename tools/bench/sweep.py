@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -19,11 +19,11 @@ from .measuring import Meter, Store
 from .recipes import Recipe
 from .subjects import MEASURED_SEED, Plan
 
-TUNING, HELD_OUT = range(320), range(960, 1280)  # seeds; those between have been looked at, so are spent
+TUNING, HELD_OUT = range(320), range(1280, 1680)  # seeds; those between have been looked at, so are spent
 MARGIN = 1.0  # dB; a run loses when it is further below fewer steps than this
 
 # Each choice, with its weight.
-MODELS = {"flux": 6, "sd35": 6, "rough": 5, "distilled": 4, "flow": 2, "noise-14.6": 1}
+MODELS = {"flux": 4, "sd35": 5, "fp8": 4, "rough": 5, "distilled": 4, "flow": 2, "noise-14.6": 1}
 SAMPLERS = {
     "euler": 6, "res_multistep": 4, "dpmpp_2m": 2, "uni_pc": 2, "ipndm": 1, "deis": 1, "gradient_estimation": 1,
     "lms": 1, "heun": 1, "dpm_2": 1, "euler_ancestral": 1, "er_sde": 1, "dpmpp_2m_sde": 1,
@@ -118,6 +118,7 @@ GROUPS: dict[str, Callable[[Trial], bool]] = {
     "quality and balanced": lambda one: one.tau <= 1.5,
     "fast and draft": lambda one: one.tau > 1.5,
     "flux and sd35": lambda one: one.model in ("flux", "sd35"),
+    "fp8": lambda one: one.model == "fp8",
     "rough": lambda one: one.model == "rough",
     "distilled": lambda one: one.model == "distilled",
     "pretrained": lambda one: loading.is_pretrained(one.model),
@@ -145,7 +146,10 @@ def sweep(trials: Sequence[Trial], store: Store) -> str:
 
 
 def ablation(trials: Sequence[Trial], store: Store) -> str:
-    body = [["Nothing", *summary([measure(one, store) for one in trials])]]
-    for name, context in tqdm(ABLATIONS.items(), desc="ablation"):
-        body.append([name, *summary([measure(one, store, name, context) for one in trials])])
-    return table(["Changed", *HEADING], body)
+    body = []
+    for kind, runs in tqdm(ABLATIONS.items(), desc="ablation"):
+        changed = [replace(one, recipe=replace(one.recipe, **runs.changes)) for one in trials]
+        body.append([kind, "Nothing", *summary([measure(one, store) for one in changed])])
+        for name, context in runs.ablations.items():
+            body.append(["", name, *summary([measure(one, store, name, context) for one in changed])])
+    return table(["Recipes", "Changed", *HEADING], body)

@@ -1,62 +1,103 @@
-"""What τ means: how many evaluations to compute. One τ gives the same count on every model, and a larger never more."""
+"""How many evaluations τ asks for. The count depends on no weights, and a larger τ never asks for more."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ..trajectory import Trajectory
+from .search import Search
 from .solver import Solver
 from .stream import Stream
 
 PRESETS = {"quality": 0.75, "balanced": 1.5, "fast": 3.0, "draft": 6.0}  # τ
-ALWAYS = 4  # a run of this many evaluations skips nothing
+ALWAYS = 4  # a whole trajectory of this many evaluations skips nothing
 SHORT = 12  # evaluations
 NEAR_LEVELS = 0.015  # in a short run, a level whose neighbours are this close in flow sigma says nothing new
+COARSE_LEVELS, MOST_COUNTS = 50, 500  # a whole trajectory is searched on a grid no finer than this
 
 
 def full_count(tau: float, evaluations: int, volatile: bool = False) -> int:
-    """Of a whole trajectory. Longer runs skip a larger share, and short ones round down."""
+    """How many evaluations to compute, from pure noise to the picture. τ 1.5 gives 13 of 28."""
     optional = max(evaluations - ALWAYS, 0)
     exact = evaluations - optional + optional / (1 + 0.14 * tau * optional**0.65)
-    count = math.ceil(exact - np.interp(evaluations, [8, 20], [0.7, 0.1]))
+    count = math.ceil(exact - np.interp(evaluations, [8, 20], [0.7, 0.1]))  # short runs round down
     if optional >= len(PRESETS):  # then each preset can skip more than the one before
         count = min(count, evaluations - sum(tau >= preset for preset in PRESETS.values()))
     return max(count, math.ceil(evaluations / (1 + 0.36 * tau) - 0.1)) if volatile else count
 
 
-def shares(count: float, sigmas: np.ndarray, streams: Sequence[Stream], most: int = 1) -> np.ndarray:
-    """`count`, spread over the levels in proportion to the progress made after each, with at most `most` for one."""
-    widths = sum(np.diff(stream.progress(np.append(sigmas, sigmas[-1]))) for stream in streams) + np.array(1e-9)
-    # For any number of the widest levels that are full, the others share what is left. The largest scale is right.
-    others = np.sort(widths).cumsum()[::-1]
-    scale = ((count - most * np.arange(len(widths))) / others).max()
-    return np.minimum(scale * widths, most)
+@dataclass(frozen=True)
+class Budget:
+    """A run may be only a part of its trajectory: img2img, or one of two samplers on a schedule."""
 
+    trajectory: Trajectory
+    solver: Solver
+    streams: Sequence[Stream]
+    least: np.ndarray  # the share of a computed evaluation that each one must get: 1 if it may not be skipped
 
-def evaluation_budget(tau: float, trajectory: Trajectory, solver: Solver, streams: Sequence[Stream]) -> int:
-    sigmas, evaluations = solver.sigmas, len(solver.sigmas)
-    if evaluations <= ALWAYS:
-        return evaluations
-    if trajectory.partial:
-        return min(_share_of_whole(tau, trajectory, solver, streams), evaluations)
-    count = full_count(tau, evaluations, solver.volatile)
-    if evaluations > SHORT or not streams[0].flow:
-        return count
-    redundant = int(((sigmas[:-2] - sigmas[2:] < NEAR_LEVELS) & (sigmas[2:] > 0.5)).sum())
-    return min(count, max(full_count(tau, evaluations - redundant, solver.volatile), count - 1))
+    def count(self, tau: float) -> int:
+        """The run's part of τ's count, and on top of that whatever `least` forces."""
+        evaluations = len(self.least)
+        if self._total <= ALWAYS:
+            return evaluations
+        full = self._full_count(tau)
+        if not self.trajectory.partial and not self.least.any():
+            return full
+        # The search may move a step elsewhere as the count grows. So that none is lost, every smaller count is asked.
+        counts = self._counts[self._counts <= full]
+        spent = self._spent(counts)
+        shares = np.diff(spent)
+        forced = np.ceil((self.least - shares).clip(0).sum(1) - 1e-3)
+        before = np.maximum.accumulate(spent[:, [0, -1]].T.round(), 1)  # our start, and our end
+        after = np.maximum.accumulate(counts - before, 1)
 
+        # A part needs its first, its last and one between. A later part gets one more, as it starts afresh.
+        start, end = np.clip(counts - after, 3, counts - 2)
+        start = start - 1 if len(self.trajectory.before) else 0
+        end = end if len(self.trajectory.after) else counts
+        return min(int((np.maximum(end - start, 3) + forced).max()), evaluations)
 
-def _share_of_whole(tau: float, trajectory: Trajectory, solver: Solver, streams: Sequence[Stream]) -> int:
-    """Two samplers on one schedule each work out the same division of its count, from their own sigmas alone."""
-    per_step = round(len(solver.sigmas) / trajectory.steps) or 1
-    first, others = len(trajectory.before), len(trajectory.before) + len(trajectory.after)
-    count = full_count(tau, len(solver.sigmas) + others * per_step, solver.volatile)
-    levels = np.array([*trajectory.before, *trajectory.sigmas, *trajectory.after])[:-1]
-    unmeasured = [replace(stream, measured=1.0) for stream in streams]  # a profile leaves the count alone
-    spent = np.append(0, shares(count, levels, unmeasured, per_step).cumsum())
+    def coarse_plans(self) -> np.ndarray:
+        """For a run too long to search step by step: the coarse grid's plans, with their gaps divided evenly."""
+        shares = np.diff(self._spent(self._counts)).clip(self.least, 1)
+        return np.diff(np.ceil(shares.cumsum(1) - 1e-3), prepend=0) > 0
 
-    # A part needs its first, its last and one between. A later part gets one more, as it starts afresh.
-    start, end = np.clip(spent[[first, first + trajectory.steps]].round(), 3, count - 2)
-    return max(int((end if len(trajectory.after) else count) - (start - 1 if first else 0)), 3)
+    def _full_count(self, tau: float) -> int:
+        sigmas, volatile = self.solver.sigmas, self.solver.volatile
+        count = full_count(tau, self._total, volatile)
+        if self.trajectory.partial or self._total > SHORT or not self.streams[0].flow:
+            return count
+        redundant = int(((sigmas[:-2] - sigmas[2:] < NEAR_LEVELS) & (sigmas[2:] > 0.5)).sum())
+        return min(count, max(full_count(tau, self._total - redundant, volatile), count - 1))
+
+    @cached_property
+    def _per_step(self) -> int:
+        return round(len(self.least) / self.trajectory.steps) or 1
+
+    @cached_property
+    def _total(self) -> int:
+        """The evaluations of the whole trajectory."""
+        return len(self.least) + self._per_step * (len(self.trajectory.before) + len(self.trajectory.after))
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        return np.unique(np.geomspace(2, self._total, MOST_COUNTS).round().astype(int))
+
+    def _spent(self, counts: np.ndarray) -> np.ndarray:
+        """[i, k] is how much of counts[i] the search spends before our evaluation k, if it plans the whole trajectory.
+
+        It takes the sampler for Euler's method, so that two samplers on one schedule work out the same division.
+        """
+        path, size = self.trajectory, min(self._total, COARSE_LEVELS)
+        levels = np.array([*path.before, *path.sigmas, *path.after])
+        grid = np.interp(np.linspace(0, len(levels) - 1, size + 1), range(len(levels)), levels)
+        coarse_counts = np.maximum(np.ceil(counts * size / self._total), counts.clip(max=size // 4)).astype(int)
+        plans = Search.of_euler(grid, self.streams).cheapest()
+        computed = {plan.sum(): np.append(np.flatnonzero(plan), size) for plan, _ in plans}
+
+        ours = (self._per_step * len(path.before) + np.arange(len(self.least) + 1)) * size / self._total
+        pairs = zip(counts, coarse_counts, strict=True)
+        return np.array([np.interp(ours, computed[n], np.arange(n + 1) * count / n) for count, n in pairs])

@@ -38,11 +38,6 @@ class Trends(dict[Branch, list[Tensor]]):
                 self[branch] = [y, *(torch.zeros_like(y) for _ in gain[1:])]
         return innovations
 
-    def drop_slopes(self) -> None:
-        for trend in self.values():
-            for derivative in trend[1:]:
-                derivative.zero_()
-
 
 class Offset:
     """A multistep solver reuses old predictions, so a correction also changes later steps. A few tensors hold that."""

@@ -41,8 +41,9 @@ class Filter:
         return self.prior.variance[k] * np.diag([VAGUE, *[1] * (self.offset - 1), *[0] * self._solver.lags])
 
     def predict(self, covariance: np.ndarray, k: int) -> np.ndarray:
-        transition = self.transition(k)
-        predicted = transition @ covariance @ transition.T
+        transition, rows = self.transition(k), (-1, self.size)  # a stack's rows make one product, which is faster
+        half = (covariance.reshape(rows) @ transition.T).reshape(covariance.shape)
+        predicted = (half.swapaxes(-1, -2).reshape(rows) @ transition.T).reshape(covariance.shape)
         predicted[..., : self.offset, : self.offset] += self.prior.noise[k]
         return predicted
 
@@ -50,7 +51,7 @@ class Filter:
         """The gain, and the covariance after it. The model sees our estimate of x, so it tells of that error too."""
         observed = np.zeros(self.size)
         observed[0], observed[self.offset] = 1, -self.prior.coupling(k, miss)
-        shared = covariance @ observed
+        shared = covariance[..., 0] + observed[self.offset] * covariance[..., self.offset]
         variance = shared @ observed + self.prior.doubt[k] ** 2 * abs(covariance[..., self.offset, self.offset])
         gain = shared / variance[..., None]
         return gain, covariance - gain[..., :, None] * shared[..., None, :]

@@ -9,7 +9,6 @@ from ..engine import Branch, Evaluation, Method, Probe
 from ..log import Log, Step
 from ..reasons import Reason
 from ..tensors import fetch, subsample
-from . import numbers
 from .plan import Planner
 from .solver import Solver
 from .stream import joined, parts_of
@@ -86,7 +85,9 @@ class Tuned(Method[Samples]):
 
         due = next(later for later in range(k, self.evaluations) if self._plan.reasons[later])
         reason = doubt or self._plan.reasons[k] or (None if sigma > 0 else Reason.PLANNED)
-        if reason is None and self._solver.volatile:
+        if self._solver.brownian:
+            self.log.note("With this sampler, lowering the steps does as well as skipping them, or nearly.")
+        elif reason is None and self._solver.volatile:
             self.log.note("The sampler adds noise or uses CFG++, so fewer steps may be skipped.")
         if reason is None and self._solver.guessed:
             self.log.note("The sampler could not be tried out beforehand, so skipped steps are corrected less well.")
@@ -102,15 +103,10 @@ class Tuned(Method[Samples]):
             self._shares[next((branch for branch in branches if branch.role == 1), branches[0])] += 1 - guided_share
 
     def _read_misses(self, samples: Samples, changes: list[np.ndarray]) -> None:
-        for tracker, (error, change, forecast_change) in zip(
-            samples.changes, map(np.ndarray.tolist, changes), strict=True
-        ):
+        for tracker, (error, change) in zip(samples.changes, map(np.ndarray.tolist, changes), strict=True):
             if change and sum(self._computed[:-1]) > 1:  # before that there is no slope, and so no forecast to judge
-                was_smooth, tracker.miss = tracker.miss < numbers.SMOOTH_MISS, error / change
+                tracker.miss = error / change
                 samples.step.miss = max(tracker.miss, samples.step.miss or 0)
-                if was_smooth and change > numbers.SURPRISE * forecast_change and not self._solver.volatile:
-                    tracker.trends.drop_slopes()
-                    self._meet(Reason.SURPRISE)
 
     def _adopt(self, solver: Solver) -> None:
         if solver is not self._solver:

@@ -1,4 +1,4 @@
-"""Prices plans by the variance that the filter expects in the result, and finds the cheapest."""
+"""Which evaluations to compute: those that leave the least variance in the result, as the filter expects it."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -11,75 +11,81 @@ from .prior import Prior
 from .solver import Solver
 from .stream import Stream
 
+STAGES = 2  # the slack in comparing gaps, as the evaluations within one step are not alike
+
 
 @dataclass(frozen=True)
 class Search:
     filters: Sequence[Filter]  # the variance is their mean
     must: np.ndarray  # whether each evaluation must be computed
     may: np.ndarray
-    jumps: Collection[int]
+    jumps: Collection[int] = ()  # the evaluations just before which the model changes
+    longest_gap: int = 0  # 0 is no cap
 
-    def variance(self, computed: np.ndarray) -> float:
-        total = 0.0
+    @classmethod
+    def of_euler(cls, levels: np.ndarray, streams: Sequence[Stream]) -> "Search":
+        """For Euler's method over these noise levels, with nothing forced and no profile."""
+        steps = len(levels) - 1
+        solver = Solver.euler(levels, np.zeros(steps), streams[0])
+        filters = [Filter(Prior(replace(stream, measured=1.0), solver), solver) for stream in streams]
+        return cls(filters, np.isin(range(steps), [0, steps - 1]), np.ones(steps, bool))
+
+    def variances(self, plans: np.ndarray) -> np.ndarray:
+        """A plan is a row that says whether each evaluation is computed."""
+        total = np.zeros(len(plans))
         for one in self.filters:
-            covariance = np.zeros((one.size, one.size))
-            for k in range(len(computed)):
+            covariances = np.zeros((len(plans), one.size, one.size))
+            for k, computed in enumerate(plans.T):
                 if k in self.jumps or not k:
-                    covariance = covariance + one.jump(k)
-                if computed[k]:
-                    covariance = one.update(covariance, k, numbers.USUAL_MISS)[1]
-                covariance = one.predict(covariance, k)
-            total += float(covariance[one.offset, one.offset])
+                    covariances += one.jump(k)
+                if computed.any():
+                    covariances[computed] = one.update(covariances[computed], k, numbers.USUAL_MISS)[1]
+                covariances = one.predict(covariances, k)
+            total += covariances[:, one.offset, one.offset]
         return total / len(self.filters)
 
-    def cheapest(self, wanted: range, longest_gap: int) -> list[tuple[np.ndarray, float]]:
-        """For each wanted count that is possible, fewest first: which evaluations to compute, and the variance.
+    def cheapest(self, fewest: int = 0) -> list[tuple[np.ndarray, float]]:
+        """For each possible count from `fewest` upward: which evaluations to compute, and the variance.
 
         This is the Viterbi algorithm. Of the plans that compute evaluation k as their nth, only the best lives on.
         """
-        filters, influences = self.filters, [one.influence() for one in self.filters]
-        must_follow, may_follow = (one.sum() - one.cumsum() for one in (self.must, self.may))
-        plans, counts, gaps = np.zeros((1, len(self.must)), bool), np.zeros(1, int), np.zeros(1, int)
+        total, filters, influences = len(self.must), self.filters, [one.influence() for one in self.filters]
+        needed_by = fewest - (self.may.sum() - self.may.cumsum())  # the least count after each evaluation
+        plans = np.zeros((1, total), bool)
+        counts, latest = np.zeros(1, int), np.full(1, -1)  # of each plan's computed evaluations
         covariances = [np.zeros((1, one.size, one.size)) for one in filters]
-        for k in range(len(self.must)):
+        for k in range(total):
             if k in self.jumps or not k:
                 covariances = [P + one.jump(k) for one, P in zip(filters, covariances, strict=True)]
             if self.may[k]:
                 updated = [one.update(P, k, numbers.USUAL_MISS)[1] for one, P in zip(filters, covariances, strict=True)]
-                variances = np.mean([P @ rows[k] @ rows[k] for rows, P in zip(influences, updated, strict=True)], 0)
-                ranked = np.lexsort((variances, counts))
-                best = ranked[np.unique(counts[ranked], return_index=True)[1]]
-                best = best[counts[best] + 1 + must_follow[k] < wanted.stop]
-                can_skip = (gaps < longest_gap) & (counts + may_follow[k] >= wanted.start) & ~self.must[k]
+                variances = sum(_along(P, rows[k]) for rows, P in zip(influences, updated, strict=True))
+                best = _best_of_each_count(counts, variances)
 
+                # A plan that has waited longer than the best of its count, and lost, would lose later too.
+                in_reach = latest >= latest[best][np.searchsorted(counts[best], counts)] - STAGES
+                within_cap = latest >= k - (self.longest_gap or total)
+                skipping = np.flatnonzero(in_reach & within_cap & (counts >= needed_by[k]) & ~self.must[k])
+
+                kept = np.concatenate([best, skipping])
                 covariances = [
-                    np.concatenate([U[best], P[can_skip]]) for U, P in zip(updated, covariances, strict=True)
+                    np.concatenate([U[best], P[skipping]]) for U, P in zip(updated, covariances, strict=True)
                 ]
-                plans = np.concatenate([plans[best], plans[can_skip]])
-                plans[: len(best), k] = True
-                counts, gaps = np.append(counts[best] + 1, counts[can_skip]), np.append(0 * best - 1, gaps[can_skip])
+                plans, counts, latest = plans[kept], counts[kept], latest[kept]
+                computing = slice(len(best))
+                plans[computing, k], latest[computing] = True, k
+                counts[computing] += 1
             covariances = [one.predict(P, k) for one, P in zip(filters, covariances, strict=True)]
-            gaps += 1
-        found = zip(plans, variances[best], counts, strict=True)
-        return [(plan, float(variance)) for plan, variance, count in found if count in wanted]
+        found = zip(plans, variances[best] / len(filters), strict=True)
+        return [(plan, float(variance)) for plan, variance in found if plan.sum() >= fewest]
 
 
-def variance_of_fewer_steps(stream: Stream, solver: Solver, shorter: Solver) -> float:
-    """Both runs' results are weighted sums of y along the way, so the prior gives the variance of their difference."""
-    noiseless = (replace(one, fresh=0 * one.fresh) for one in (solver, shorter))  # any noise is taken to be shared
-    own, other = (Filter(Prior(stream, one), one).influence(coupled=False)[:, 0] for one in noiseless)
-    rising, places = np.unique(np.append(solver.sigmas, shorter.sigmas), return_inverse=True)
-    to_come = np.bincount(places, np.append(own, -other)).cumsum()[::-1]  # the weight on y from each level on
+def _along(covariances: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    return covariances.reshape(len(covariances), -1) @ (direction[:, None] * direction).ravel()
 
-    # That is also the weight on y's change into the level. The denoiser then magnifies it as it would a skip's error.
-    both = Solver.euler(np.append(rising[::-1], 0), 0 * rising, stream, solver.cfg)
-    prior = Prior(stream, both)
-    coupled, plain = (Filter(prior, both).influence(one)[:, 0] for one in (True, False))
-    weights = to_come[1:] * (coupled / plain)[:-1].clip(1)
 
-    variance, on_slope = 0.0, 0.0
-    for k in reversed(range(len(weights))):
-        ahead = np.array([weights[k], on_slope])
-        variance += ahead @ prior.noise[k] @ ahead
-        on_slope = ahead @ prior.moves[k, :, 1]
-    return float(variance + prior.variance[0] * on_slope**2)
+def _best_of_each_count(counts: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Their places, fewest first."""
+    ranked = np.lexsort((variances, counts))
+    in_order = counts[ranked]
+    return ranked[np.concatenate([[True], in_order[1:] > in_order[:-1]])]

@@ -21,6 +21,7 @@ class Solver:
     fresh: np.ndarray  # the noise added just before each evaluation, over its sigma
     cfg: float = 1.0
     guessed: bool = False
+    brownian: bool = False  # its noise comes from one Brownian path, and so is the same at any number of steps
 
     @classmethod
     def euler(cls, levels: np.ndarray, fresh: np.ndarray, stream: Stream, cfg: float = 1.0, lags: int = 1) -> "Solver":

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -27,9 +27,6 @@ class Stream:
     def layout_ratio(self) -> float:
         return numbers.LAYOUT * math.sqrt(self.elements * self.open_share) * self.measured
 
-    def with_layout(self, strength: float) -> "Stream":
-        return replace(self, measured=self.measured * strength)
-
     def flow_coordinates(self, sigmas: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The stream's own level s, the scale that takes x to a flow model's, and d ln s / d ln σ for its shift."""
         scale = np.ones_like(sigmas) if self.flow else 1 / (1 + sigmas)
@@ -47,10 +44,6 @@ class Stream:
         """How many times larger an error in the layout gets, between this level and the finished picture."""
         level, scale, _ = self.flow_coordinates(np.array(sigma))
         return float(scale / (1 - level + level / self.layout_ratio))
-
-    def progress(self, sigmas: np.ndarray) -> np.ndarray:
-        """From 0 to 1. A gap's variance grows as its length to the fifth, so gaps of equal progress cost the same."""
-        return -np.expm1(-numbers.PROGRESS * self.clock(sigmas))
 
 
 def parts_of(latent: Tensor, streams: Sequence[Stream]) -> Sequence[Tensor]:

@@ -40,14 +40,13 @@ class Tracker:
         self._observed[branch] = torch.sub(prediction.float(), x, alpha=self._prior.F[k]).div_(self._prior.h[k])
 
     def changes(self) -> Tensor | None:
-        """The sizes of the first branch's forecast error, its true change and its forecast change."""
+        """The sizes of the first branch's forecast error, and of its true change."""
         branch, y = next(iter(self._observed.items()))
         last, now = self._last_sample, subsample(y)
         self._last_sample = now
         if last is None or branch not in self.trends:
             return None
-        forecast = subsample(self.trends[branch][0])
-        return torch.stack([now - forecast, now - last, forecast - last]).norm(dim=1)
+        return torch.stack([now - subsample(self.trends[branch][0]), now - last]).norm(dim=1)
 
     def update(self, k: int, shares: dict[Branch, float], guided: Tensor, mask: Tensor | None) -> Tensor:
         """`shares` are the branches' in what moved the latent, or empty if nothing was skipped. Returns `guided`,

@@ -5,28 +5,10 @@ from contextlib import contextmanager
 import inprocess
 import pytest
 import torch
-from environment import OLDEST, host_dir
 
 inprocess.start()
 if os.environ.get("PYTEST_XDIST_WORKER"):
     torch.set_num_threads(1)
-
-
-def pytest_addoption(parser):
-    parser.addoption("--exhaustive", action="store_true", help="also run the slow cases that CI has no time for")
-
-
-def pytest_collection_modifyitems(config, items):
-    def is_exhaustive(item, *words, oldest=False):
-        case = item.name.partition("[")[2]
-        return (not oldest or host_dir().name.endswith(OLDEST)) and (not words or any(word in case for word in words))
-
-    if not config.getoption("exhaustive"):
-        items[:] = [
-            item
-            for item in items
-            if not any(is_exhaustive(item, *mark.args, **mark.kwargs) for mark in item.iter_markers("exhaustive"))
-        ]
 
 
 @pytest.fixture(autouse=True)

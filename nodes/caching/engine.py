@@ -31,6 +31,7 @@ class Evaluation:
     x: Tensor
     timestep: Tensor
     mask: Tensor | None = None
+    windows_moved: Tensor | None = None  # whether context windows have, where there are any
     step: Step | None = None  # once it is decided
     passes: list[list[Branch]] = field(default_factory=list)
 
@@ -60,10 +61,17 @@ class Method(Generic[Unread]):
         return None
 
     def decide(self, now: Evaluation, probe: Probe, unread: Unread | None) -> Step:
-        """Holds the evaluation's one wait for the device. The step has a reason if it is to be computed."""
+        """Holds the evaluation's one wait for the device. The step has a reason if the method wants it computed."""
         raise NotImplementedError
 
     def why_no_forecast(self, branch: Branch, sigma: float) -> Reason | None:
+        raise NotImplementedError
+
+    def forecast(self, branch: Branch, x: Tensor, sigma: float, part: Hashable) -> Tensor:
+        """Of a prediction, or of a residual. `part` names one of the branch's conditionings, if they are held apart."""
+        raise NotImplementedError
+
+    def observe(self, branch: Branch, x: Tensor, sigma: float, part: Hashable, value: Tensor) -> None:
         raise NotImplementedError
 
     def commit(self, now: Evaluation, guided: Tensor, learn: bool) -> tuple[Tensor, Unread]:
@@ -80,81 +88,97 @@ class Unforeseen(BaseException):
 
 @dataclass
 class Engine:
-    """For each evaluation: `begin`, then `decide` and `begin_pass` in each guidance pass, and then `commit`."""
+    """For each evaluation: `begin`; in each guidance pass `decide`, `begin_pass`, and `forecast` or `observe` for each
+    branch; and then `commit`."""
 
     method: Method[Any]
-    off: Reason | None = None  # why nothing more can be skipped, or need be cached
     forced: Reason | None = None  # why every step is computed, though still cached
     section: int = 0
+    off: Reason | None = None  # why nothing more can be skipped, or need be cached
     _now: Evaluation = field(init=False)
     _unread: Any = None
     _skipped: int = 0  # in a row
     _has_skipped: bool = False
 
     @property
-    def _idle(self) -> bool:
-        """Off, with no correction to carry on."""
-        return bool(self.off) and not self._has_skipped
+    def _step(self) -> Step:
+        assert self._now.step
+        return self._now.step
 
-    def begin(self, x: Tensor, timestep: Tensor, mask: Tensor | None) -> Tensor:
+    @property
+    def skipping(self) -> bool:
+        return not self._step.computed
+
+    @property
+    def has_passes(self) -> bool:
+        return bool(self._now.passes)
+
+    def stop(self, reason: Reason | None) -> None:
+        """Given a reason, nothing more is skipped, and nothing more is learned."""
+        self.off = self.off or reason
+
+    def begin(self, x: Tensor, timestep: Tensor, mask: Tensor | None, windows_moved: Tensor | None) -> Tensor:
         """Returns the latent to evaluate."""
-        self._now = Evaluation(x, timestep, mask)
+        self._now = Evaluation(x, timestep, mask, windows_moved)
         offset = self.method.offset()
         return x if offset is None else (offset if mask is None else offset.mul_(mask)).add_(x).to(x.dtype)
 
-    def decide(self, probe: Probe) -> Step:
-        """The first call decides, and later ones get the same step."""
+    def decide(self, probe: Probe) -> float:
+        """Asks the method, once for each evaluation. Returns the noise level."""
         now = self._now
         if now.step is None:
             if self.off:
-                now.step = Step(float(fetch([now.timestep])[0][0]), self.off)
+                now.step = Step(float(fetch({"sigma": now.timestep})["sigma"][0]), self.off)
             else:
                 now.step = self.method.decide(now, probe, self._unread)
-                now.step.reason = self._limited(now.step.sigma, now.step.reason)
             now.step.section = self.section
-        return now.step
+        return now.step.sigma
 
-    def _limited(self, sigma: float, reason: Reason | None) -> Reason | None:
-        """The method's decision, within the limits that the artist set."""
-        method, settings = self.method, self.method.settings
+    def begin_pass(self, signatures: dict[int, Hashable]) -> list[Branch]:
+        """The pass's branches. One that cannot be forecast makes the whole evaluation a computed one."""
+        now, was_skipping = self._now, self.skipping
+        earlier = [branch.signature for branch in now.branches]
+        branches = [Branch(role, signature, earlier.count(signature)) for role, signature in signatures.items()]
+        self._step.reason = self._reason(branches)
+        if was_skipping and not self.skipping and now.passes:  # guidance would magnify the passes' mismatch
+            now.passes = []
+            raise Unforeseen
+        now.passes.append(branches)
+        return branches
+
+    def _reason(self, branches: list[Branch]) -> Reason | None:
+        """Why the evaluation is computed, if it is: the method's wish, within the limits that the artist set."""
+        method, settings, sigma, wish = self.method, self.method.settings, self._step.sigma, self._step.reason
+        if self.off:
+            return self.off
         if method.is_last(sigma):
             return Reason.LAST
         if not settings.may_skip_at(method.trajectory.position(sigma)):
             return Reason.OUTSIDE_RANGE
-        if self.forced and reason is not Reason.WARM_UP:
+        if self.forced and wish is not Reason.WARM_UP:
             return self.forced
-        return reason or (Reason.SKIP_CAP if 0 < settings.max_consecutive_skips <= self._skipped else None)
+        if wish:
+            return wish
+        if 0 < settings.max_consecutive_skips <= self._skipped:
+            return Reason.SKIP_CAP
+        return next(filter(None, (method.why_no_forecast(branch, sigma) for branch in branches)), None)
 
-    def begin_pass(self, signatures: dict[int, Hashable]) -> list[Branch]:
-        """The pass's branches. One that cannot be forecast makes the whole evaluation a computed one."""
-        now, step = self._now, self._now.step
-        assert step
-        earlier = [branch.signature for branch in now.branches]
-        branches = [Branch(role, signature, earlier.count(signature)) for role, signature in signatures.items()]
-        if not step.computed:
-            reasons = (self.method.why_no_forecast(branch, step.sigma) for branch in branches)
-            step.reason = self.off or next(filter(None, reasons), None)
-            if step.computed and now.passes:  # guidance would magnify a computed pass's mismatch with a forecast one
-                now.passes = []
-                raise Unforeseen
-        now.passes.append(branches)
-        return branches
+    def forecast(self, branch: Branch, x: Tensor, part: Hashable = None) -> Tensor:
+        return self.method.forecast(branch, x, self._step.sigma, part)
 
-    def stop(self, reason: Reason) -> None:
-        """Nothing more is skipped, and nothing more is learned."""
-        self.off = self.off or reason
+    def observe(self, branch: Branch, x: Tensor, value: Tensor, part: Hashable = None) -> None:
+        self.method.observe(branch, x, self._step.sigma, part, value)
 
     def commit(self, guided: Tensor) -> Tensor:
-        now = self._now
-        if not now.passes:
-            self.stop(Reason.BYPASSED)
-        step = self.decide(lambda: iter(()))
-        if step.computed:
-            step.reason = self.off or step.reason
+        """An evaluation with no pass may end only once the engine is off."""
+        self.decide(lambda: iter(()))
+        step = self._step
+        if step.computed:  # a rival may have shown itself meanwhile
+            step.reason = self._reason([])
         self.method.log.steps.append(step)
         self._has_skipped |= not step.computed
         self._skipped = 0 if step.computed else self._skipped + 1
-        if not self._idle:
-            guided, self._unread = self.method.commit(now, guided, step.computed and not self.off)
+        if self._has_skipped or not self.off:  # a correction is carried on to the end
+            guided, self._unread = self.method.commit(self._now, guided, step.computed and not self.off)
         del self._now
         return guided

@@ -1,7 +1,8 @@
 """Ways to read large tensors cheaply."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -33,7 +34,9 @@ def weighted_sum(weights: Sequence[float], values: Sequence[Tensor], device: tor
     return total
 
 
-def fetch(tensors: Sequence[Tensor]) -> list[np.ndarray]:
-    """Brings small tensors to the CPU, flattened, in one transfer and so with one wait."""
-    joined = torch.cat([tensor.flatten().to(tensors[0].device, torch.float32) for tensor in tensors]).cpu()
-    return [part.double().numpy() for part in joined.split([tensor.numel() for tensor in tensors])]
+def fetch(tensors: Mapping[Any, Tensor]) -> dict[Any, np.ndarray]:
+    """Brings small tensors to the first one's device, and then to the CPU in one transfer and so with one wait."""
+    flat = [tensor.flatten() for tensor in tensors.values()]
+    joined = torch.cat([tensor.to(flat[0].device, torch.float32) for tensor in flat]).cpu()
+    parts = joined.split([len(tensor) for tensor in flat])
+    return {key: part.double().numpy() for key, part in zip(tensors, parts, strict=True)}

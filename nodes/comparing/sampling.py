@@ -12,7 +12,7 @@ import comfy.samplers
 from comfy.patcher_extension import WrappersMP
 from torch import Tensor
 
-from ..host.adapter import Executor, Guider
+from ..host.calls import Executor, Guider
 from ..host.dry_run import Sampler
 from ..host.schedule import ModelPatcher, resampled
 from .fidelity import Media

@@ -1,138 +1,148 @@
-"""The one adapter between ComfyUI's sampling and the engine, for both nodes and both methods."""
+"""The one adapter between ComfyUI's sampling and a run, for both nodes and both methods."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 import comfy.samplers
-from comfy.patcher_extension import WrappersMP, add_wrapper_with_key, copy_nested_dicts
+from comfy.patcher_extension import WrapperExecutor, WrappersMP, copy_nested_dicts
 from torch import Tensor
 
-from ..caching.engine import Unforeseen
 from ..caching.reasons import Reason
-from ..reporting.record import Record
-from .calls import Call
-from .passes import KEY, Executor
-from .pieces import Piece, Pieces
-from .rivals import Rivals, remove_stock_caches
-from .windows import AboveWindows
+from .calls import KEY, Executor, Guider
+from .dry_run import Sampler
+from .failures import Failure, ours
+from .neighbours.caches import remove_stock_caches
+from .neighbours.survey import Neighbours
+from .neighbours.windows import AboveWindows
+from .request import Request
+from .run import Run
+from .schedule import Shapes
+from .setup import why_off
 
-Guider = Any
+
+def outer_sample(request: Request, executor: Executor, *args: Any, **kwargs: Any) -> Tensor:
+    """The OUTER_SAMPLE wrapper. It moves inside all the others, so that the order of the nodes does not matter."""
+
+    def innermost(executor: Executor, *args: Any, **kwargs: Any) -> Tensor:
+        return Adapter(request, executor.class_obj).sample(executor, *args, **kwargs)
+
+    wrappers = [*executor.wrappers[executor.idx + 1 :], innermost]
+    return WrapperExecutor.new_class_executor(executor.original, executor.class_obj, wrappers).execute(*args, **kwargs)
 
 
-class Run:
-    def __init__(self, pieces: Pieces, rivals: Rivals, record: Record, on_step: Callable[[], None]) -> None:
-        self._pieces, self._rivals, self._record, self._on_step = pieces, rivals, record, on_step
+class Adapter:
+    """Serves one call of a guider. Each time that the guider then calls the sampler is a run."""
+
+    def __init__(self, request: Request, guider: Guider) -> None:
+        self._request, self._guider = request, guider
+        self._shapes: Shapes = ()
         self._mask: Tensor | None = None
-        self._now: Piece | None = None  # during an evaluation
-        self._in_pass = False
+        self._neighbours: Neighbours | None = None
+        self._notes: list[str] = []
+        self._failure: Failure | None = None
+        self._run: Run | None = None
+        self._has_run = False
 
     def sample(
         self, executor: Executor, noise: Tensor, latent: Tensor, sampler: Any, sigmas: Tensor, *args: Any, **kwargs: Any
     ) -> Tensor:
-        """Continues an OUTER_SAMPLE call. All other wrappers exist for this run alone."""
-        guider = executor.class_obj
+        self._shapes = kwargs.get("latent_shapes") or [noise.shape]
         self._mask = args[0] if args else kwargs.get("denoise_mask")
-        try:
-            with self._wired(guider):
-                result = executor(noise, latent, sampler, sigmas, *args, **kwargs)
-            last = self._pieces.latest
-            offset = last.engine.method.offset() if last.shape == result.shape else None
-        finally:
-            for piece in self._pieces.all:
-                piece.engine.method.close()
-        if offset is None:
-            return result
-        patcher = guider.model_patcher
-        unscale = partial(patcher.get_model_object("model_sampling").inverse_noise_scaling, sigmas[-1].to(offset))
-        moved, unmoved = (patcher.model.process_latent_out(unscale(one)) for one in (offset, 0 * offset))
-        return result + (moved - unmoved).to(result)
-
-    @contextmanager
-    def _wired(self, guider: Guider) -> Iterator[None]:
-        stock, whole = guider.model_options, self._pieces.whole
-        options = copy_nested_dicts(stock)
-
-        def wrap(kind: str, wrapper: Callable[..., Any]) -> None:
-            add_wrapper_with_key(kind, KEY, wrapper, options, is_model_options=True)
-
         with ExitStack() as undo:
-            guider.model_options = options
-            undo.callback(setattr, guider, "model_options", stock)
-            if not whole.engine.off:
-                self._stand_aside_for(self._rivals.known)
-            if whole.engine.off in (None, Reason.CALIBRATING):
-                for name in remove_stock_caches(options):
-                    self._record.note(f"{name} is also on this model, and was switched off for this run.")
-            if not whole.engine.off:
-                undo.enter_context(self._rivals.watching(options, wrap))
-                whole.passes.install(wrap)
-                if "context_handler" in options and whole.passes.whole:
-                    options["context_handler"] = AboveWindows(options["context_handler"], self._guidance_pass)
-                if "denoise_mask_function" in options:
-                    options["denoise_mask_function"] = partial(self._note_mask, options["denoise_mask_function"])
-            wrap(WrappersMP.PREDICT_NOISE, self._evaluate)
-            wrap(WrappersMP.CALC_COND_BATCH, self._guidance_pass)
-            own_call = type(guider).__call__ is not comfy.samplers.CFGGuider.__call__
-            if own_call and "predict_noise" not in vars(guider):  # it may go round the PREDICT_NOISE wrappers
-                guider.predict_noise = partial(self._evaluate, guider.predict_noise)
-                undo.callback(delattr, guider, "predict_noise")
-            yield
+            self._wire(undo, sigmas)
+            # Some guiders and wrappers go round the SAMPLER_SAMPLE wrappers. This whole call is then the run.
+            self._start_unannounced = partial(self._start, undo, sampler, sigmas)
+            result = executor(noise, latent, sampler, sigmas, *args, **kwargs)
+            if not self._has_run:
+                self._start_unannounced()
+            if not self._run:
+                return result
+            to_output = self._guider.model_patcher.model.process_latent_out
+            return self._run.finish(result, lambda x: to_output(self._unscaled(sigmas, x)))
 
-    def _stand_aside_for(self, rival: str | None) -> None:
-        """Takes the note that names another cache, if there is one."""
-        if rival:
-            self._record.note(rival)
-            self._pieces.stop(Reason.RIVAL)
+    def _sampler_sample(self, executor: Executor, guider: Guider, sigmas: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """The innermost SAMPLER_SAMPLE wrapper."""
+        if self._run:
+            return executor(guider, sigmas, *args, **kwargs)
+        with ExitStack() as undo:
+            run = self._start(undo, executor.class_obj, sigmas)
+            return run.finish(executor(guider, sigmas, *args, **kwargs), partial(self._unscaled, sigmas))
+
+    def _start(self, undo: ExitStack, sampler: Sampler, sigmas: Tensor) -> Run:
+        recording = undo.enter_context(self._request.recording(len(sigmas) - 1))
+        run = self._run = Run(self._request, recording, self._guider, self._shapes)
+        self._has_run = True
+        undo.callback(setattr, self, "_run", None)
+        undo.callback(run.close)
+        for note in self._notes:
+            recording[0].note(note)
+        if self._failure:
+            run.fail(self._failure)
+        else:
+            run.start(sampler, sigmas, self._neighbours)
+        return run
+
+    def _unscaled(self, sigmas: Tensor, x: Tensor) -> Tensor:
+        sampling = self._guider.model_patcher.get_model_object("model_sampling")
+        return sampling.inverse_noise_scaling(sigmas[-1].to(x), x)
+
+    def _wire(self, undo: ExitStack, sigmas: Tensor) -> None:
+        """All our other wrappers exist for this call alone."""
+        guider = self._guider
+        undo.callback(setattr, guider, "model_options", guider.model_options)
+        options = guider.model_options = copy_nested_dicts(guider.model_options)
+        wrappers = options["transformer_options"].setdefault("wrappers", {})
+        try:
+            with ours():
+                self._meet_neighbours(undo, sigmas)
+        except Failure as failure:
+            self._failure = failure
+        self._wrap(WrappersMP.SAMPLER_SAMPLE, self._sampler_sample)
+        self._wrap(WrappersMP.PREDICT_NOISE, self._predict_noise)
+        if self._request.settings.method == "paper":
+            self._wrap(WrappersMP.CALC_COND_BATCH, self._guidance_pass)
+        else:  # outermost, so that it sees the pass whole, however others split it
+            others = wrappers.get(WrappersMP.CALC_COND_BATCH, {})
+            wrappers[WrappersMP.CALC_COND_BATCH] = {f"{KEY} pass": [self._guidance_pass], **others}
+            if "context_handler" in options:
+                options["context_handler"] = AboveWindows(options["context_handler"], self._guidance_pass)
+        if "denoise_mask_function" in options:
+            options["denoise_mask_function"] = partial(self._note_mask, options["denoise_mask_function"])
+        own_call = type(guider).__call__ is not comfy.samplers.CFGGuider.__call__
+        if own_call and "predict_noise" not in vars(guider):  # it may go round the PREDICT_NOISE wrappers
+            guider.predict_noise = partial(self._predict_noise, guider.predict_noise)
+            undo.callback(delattr, guider, "predict_noise")
+
+    def _meet_neighbours(self, undo: ExitStack, sigmas: Tensor) -> None:
+        off = why_off(self._request, self._guider.model_patcher, sigmas.tolist())
+        self._neighbours = None if off else Neighbours(self._guider)
+        if self._neighbours and self._neighbours.rivals.known:
+            return
+        if off in (None, Reason.CALIBRATING):
+            removed = remove_stock_caches(self._guider.model_options)
+            self._notes = [f"{name} is also on this model, and was switched off for this run." for name in removed]
+        if self._neighbours:
+            undo.enter_context(self._neighbours.watching(self._wrap))
+            if self._request.settings.method == "paper":
+                from .blocks.memory import reserve_memory
+
+                self._wrap(WrappersMP.PREPARE_SAMPLING, partial(reserve_memory, self._request, self._shapes))
+
+    def _wrap(self, kind: str, wrapper: Callable[..., Any]) -> None:
+        """Inside those that are there."""
+        keyed = self._guider.model_options["transformer_options"]["wrappers"].setdefault(kind, {})
+        keyed[KEY] = [*keyed.pop(KEY, ()), wrapper]
 
     def _note_mask(self, function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
         self._mask = function(*args, **kwargs)
         return self._mask
 
-    def _evaluate(self, executor: Executor, x: Tensor, timestep: Tensor, *args: Any, **kwargs: Any) -> Any:
-        """The PREDICT_NOISE wrapper."""
-        if self._now:
-            return executor(x, timestep, *args, **kwargs)
-        piece = self._now = self._pieces.piece_of(x, timestep)
-        mask = self._mask if self._mask is not None and self._mask.shape == x.shape else None
-        x = piece.engine.begin(x, timestep, None if mask is None else mask.to(x.device))
-        try:
-            guided = executor(x, timestep, *args, **kwargs)
-        except Unforeseen:
-            guided = executor(x, timestep, *args, **kwargs)
-        finally:
-            self._now = None
-        if isinstance(guided, Tensor):
-            guided = piece.engine.commit(guided)
-        else:
-            if piece.passes.whole:
-                piece.engine.stop(Reason.SEVERAL)
-            piece.engine.commit(x)
-        self._record.expected = self._record.sections * self._pieces.expected_calls
-        self._on_step()
-        return guided
+    def _predict_noise(self, executor: Executor, x: Tensor, timestep: Tensor, *args: Any, **kwargs: Any) -> Any:
+        run = self._run or self._start_unannounced()
+        mask = self._mask.to(x.device) if self._mask is not None and self._mask.shape == x.shape else None
+        return run.evaluate(lambda x: executor(x, timestep, *args, **kwargs), x, timestep, mask)
 
     def _guidance_pass(self, executor: Executor, *arguments: Any) -> list[Tensor]:
-        """The CALC_COND_BATCH wrapper."""
-        if self._now is None or self._in_pass:
-            return executor(*arguments)
-        call, engine, passes = Call(*arguments), self._now.engine, self._now.passes
-        window = () if passes.whole else call.window
-        if call.keeps_state:
-            engine.stop(Reason.STATEFUL)
-        elif call.x.shape != self._now.shape and not window:
-            engine.stop(Reason.TILED)
-        step = engine.decide(partial(passes.probes, call))
-        if not engine.off:
-            self._stand_aside_for(self._rivals.in_sampler(engine.method.trajectory, step.sigma))
-        branches = engine.begin_pass({} if engine.off else call.signatures(step.sigma, window))
-        if engine.off:
-            return executor(*arguments)
-        self._in_pass = True
-        try:
-            predictions = passes.run(executor, call, branches, step)
-        finally:
-            self._in_pass = False
-        self._stand_aside_for(self._rivals.in_pass(branches if step.computed else []))
-        return predictions
+        return self._run.guidance_pass(executor, *arguments) if self._run else executor(*arguments)

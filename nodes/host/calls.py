@@ -1,16 +1,21 @@
 """One guidance pass as the host hands it over, and what must stay the same for its past to predict it."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
-from .controls import chain_of, keyframes_of, show_level
+from .neighbours.controls import chain_of, keyframes_of, show_level
 
 Cond = dict[str, Any]
+ModelOptions = dict[str, Any]
+Executor = Any
+Guider = Any
+Wrap = Callable[[str, Callable[..., Any]], None]  # adds a wrapper of some type, for one call of the guider
 
+KEY = "oricache"  # of our wrappers
 COMPILE_KEY = "torch.compile"  # of its wrapper; its settings are among the model's options
 
 
@@ -36,7 +41,7 @@ class Call:
     conds: list[list[Cond] | None]
     x: Tensor
     timestep: Tensor
-    model_options: dict[str, Any]
+    model_options: ModelOptions
 
     @property
     def arguments(self) -> tuple[Any, ...]:

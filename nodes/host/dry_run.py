@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from ..caching.tuned.solver import Solver
+from .neighbours.objects import captured
 
 Sampler = Any
 ModelSampling = Any
@@ -33,7 +34,7 @@ def _holds_no_state(value: Any) -> bool:
     if isinstance(value, dict | list | tuple):
         return all(map(_holds_no_state, value.values() if isinstance(value, dict) else value))
     if isinstance(value, FunctionType):
-        return all(_holds_no_state(cell.cell_contents) for cell in value.__closure__ or ())
+        return all(map(_holds_no_state, captured(value).values()))
     return value is None or isinstance(value, int | float | str)
 
 

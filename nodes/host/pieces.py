@@ -1,4 +1,4 @@
-"""Samplers that evaluate the latent in tiles, or change its size. Each piece is cached as a run of its own."""
+"""Samplers that evaluate the latent in tiles, change its size, or start again. Each piece has an engine of its own."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,51 +6,48 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..caching.engine import Engine
 from ..caching.reasons import Reason
 from ..caching.trajectory import Trajectory
+from ..caching.tuned.numbers import RISE
 from .passes import Passes
-
-NewRun = Callable[[Trajectory | None], tuple[Engine, Passes]]  # for the rest of a trajectory, or for all of it
+from .schedule import Shapes, packed_shape
 
 
 @dataclass
 class Piece:
-    engine: Engine
     passes: Passes
     shape: torch.Size
     calls_before: int = 0  # by the sampler, before this piece's first
+    off: Reason | None = None  # why it can skip nothing
 
 
 class Pieces:
-    def __init__(self, new_run: NewRun, shape: torch.Size, packed: bool) -> None:
-        """`shape` is the latent's, and `packed` is whether it holds several streams."""
-        self._new_run, self._packed = new_run, packed
-        self.whole = self.latest = Piece(*new_run(None), shape)
-        self.all = [self.whole]
+    def __init__(self, new_passes: Callable[[Trajectory | None], Passes], shapes: Shapes, in_tiles_too: bool) -> None:
+        """`new_passes` takes the rest of a trajectory, or None for all of it."""
+        self._new_passes, self._packed, self._in_tiles_too = new_passes, len(shapes) > 1, in_tiles_too
+        self._main = self.latest = Piece(new_passes(None), packed_shape(shapes))
+        self.all = [self._main]
+        self.off: Reason | None = None  # why none of them can skip any more
+        self._method = self._main.passes.engine.method
         self._by_size: dict[torch.Size, Piece] = {}
         self._tiles: list[Piece] = []  # in the order in which they are evaluated
         self._first_sigma: float | None = None  # while the tiles are being counted
-        self._stopped: Reason | None = None
         self._calls = 0
 
     @property
     def expected_calls(self) -> int:
-        return self.latest.calls_before + self.latest.engine.method.evaluations * max(len(self._tiles), 1)
-
-    def stop(self, reason: Reason) -> None:
-        self._stopped = self._stopped or reason
-        for piece in self.all:
-            piece.engine.stop(reason)
+        return self.latest.calls_before + self.latest.passes.engine.method.evaluations * max(len(self._tiles), 1)
 
     def piece_of(self, x: Tensor, timestep: Tensor) -> Piece:
-        if not self._calls and x.shape == self.whole.shape:
-            self._by_size[x.shape] = self.whole
+        if not self._calls and x.shape == self._main.shape:
+            self._by_size[x.shape] = self._main
         elif not self._calls or self._first_sigma is not None:
             self._count_tiles(x.shape, float(timestep.flatten()[0]))
+        elif self._starts_again(timestep):  # from a latent to which the corrections so far do not belong
+            self.off, self._tiles = self.off or Reason.RISING, []
+            self._by_size = {x.shape: self._add(x.shape, self._method.trajectory)}
         if self._tiles and x.shape != self._tiles[self._calls % len(self._tiles)].shape:
-            self.stop(Reason.TILED)
-            self._tiles = []
+            self.off, self._tiles = self.off or Reason.TILED, []
         if self._tiles:
             self.latest = self._tiles[self._calls % len(self._tiles)]
         else:
@@ -58,12 +55,14 @@ class Pieces:
         self._calls += 1
         return self.latest
 
+    def _starts_again(self, timestep: Tensor) -> bool:
+        last = self._method.log.steps[-1]
+        return last.reason is Reason.LAST and float(timestep.flatten()[0]) > RISE * last.sigma
+
     def _add(self, shape: torch.Size, rest: Trajectory | None = None) -> Piece:
-        piece = Piece(*self._new_run(rest), shape, self._calls if rest else 0)
-        self.all.append(piece)
-        if self._stopped or (self._packed and shape != self.whole.shape):
-            piece.engine.stop(self._stopped or Reason.RESIZED)
-        return piece
+        resized = Reason.RESIZED if self._packed and shape != self._main.shape else None
+        self.all.append(Piece(self._new_passes(rest), shape, self._calls if rest else 0, resized))
+        return self.all[-1]
 
     def _count_tiles(self, shape: torch.Size, sigma: float) -> None:
         """They are counted at the first noise level, and then expected in that order."""
@@ -74,16 +73,15 @@ class Pieces:
         self._first_sigma = None
         if len(self._tiles) == 1:
             self._keep(self._tiles.pop())
-        elif not self.whole.passes.whole or self.whole.engine.method.trajectory.sigmas[-1]:
-            self.stop(Reason.TILED)  # a run that ends early would lose its tiles' offsets
+        elif not self._in_tiles_too or self._method.trajectory.sigmas[-1]:
+            self.off = Reason.TILED  # a run that ends early would lose its tiles' offsets
 
     def _fresh_start(self, shape: torch.Size, sigma: float) -> Piece:
-        method = self.whole.engine.method
-        return self._keep(self._add(shape, method.trajectory.rest(method.log.steps[-1].sigma, sigma)))
+        return self._keep(self._add(shape, self._method.trajectory.rest(self._method.log.steps[-1].sigma, sigma)))
 
     def _keep(self, piece: Piece) -> Piece:
         """A smaller latent is cheap, and will be enlarged at some unknown step, which would lose its corrections."""
-        if piece.shape.numel() < self.whole.shape.numel():
-            piece.engine.stop(Reason.RESIZED)
+        if piece.shape.numel() < self._main.shape.numel():
+            piece.off = Reason.RESIZED
         self._by_size[piece.shape] = piece
         return piece

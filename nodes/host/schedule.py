@@ -13,16 +13,22 @@ from ..caching.tuned.stream import Stream
 
 ModelPatcher = Any
 ModelSampling = Any
+Shapes = Sequence[Sequence[int]]  # of a latent's streams
 
 # normal comes before sgm_uniform, as their early levels are the same.
 SCHEDULERS = ("simple", "normal", "beta", "karras", "sgm_uniform", "exponential", "linear_quadratic", "kl_optimal")
 LONGEST = 2000  # steps of a full trajectory
 
 
+def unpadded(sigmas: Sequence[float]) -> list[float]:
+    """Some packs pad a schedule with zeros."""
+    positive = np.flatnonzero(sigmas)
+    return list(sigmas[positive[0] : positive[-1] + 2] if len(positive) else sigmas[:1])
+
+
 def trajectory_of(sigmas: Sequence[float], sampling: ModelSampling) -> Trajectory:
     """A part of a schedule is traced to the scheduler that made it, so that two samplers agree on the whole."""
-    positive = np.flatnonzero(sigmas)  # some packs pad with zeros
-    own = list(sigmas[positive[0] : positive[-1] + 2] if len(positive) else sigmas[:1])
+    own = unpadded(sigmas)
     if len(own) < 2 or (own[0] >= 0.999 * float(sampling.sigma_max) and own[-1] <= float(sampling.sigma_min)):
         return Trajectory(own)
     guesses = []
@@ -45,34 +51,36 @@ def resampled(sigmas: Sequence[float], steps: int) -> torch.Tensor:
     return torch.tensor(np.interp(np.linspace(0, len(sigmas) - 1, steps + 1), range(len(sigmas)), sigmas)).float()
 
 
-def packed_shape(shapes: Sequence[Sequence[int]]) -> torch.Size:
+def packed_shape(shapes: Shapes) -> torch.Size:
     """Of the sampler's latent, from its streams'."""
     return torch.Size([shapes[0][0], 1, sum(math.prod(shape[1:]) for shape in shapes)] if shapes[1:] else shapes[0])
 
 
-def _kind(sampling: ModelSampling, model: Any) -> tuple[bool, float]:
-    """Whether it is a flow model, and the multiple of the velocity that the sampler is handed, if not a picture.
-
-    Other packs bring sampling classes of their own, so the object is tried on a few numbers.
-    """
-    sigma, zero, one = torch.tensor([0.5]), torch.zeros(1, 1, 1, 1), torch.ones(1, 1, 1, 1)
-    flow = float(sampling.sigma_max) < 1.01 and bool(sampling.calculate_input(sigma, one) == 1)
-    network_gives_velocity = flow and model.model_type.name in ("FLOW", "FLUX")
-    if network_gives_velocity and not sampling.calculate_denoised(sigma, zero, one):
-        return flow, float(sampling.calculate_denoised(sigma, one, zero))
-    return flow, 0.0
+def _is_flow(sampling: ModelSampling) -> bool:
+    """Other packs bring sampling classes of their own, so the object is tried on a few numbers."""
+    one = torch.ones(1, 1, 1, 1)
+    return float(sampling.sigma_max) < 1.01 and bool(sampling.calculate_input(torch.tensor([0.5]), one) == 1)
 
 
-def streams_of(patcher: ModelPatcher, shapes: Sequence[Sequence[int]]) -> list[Stream]:
+def velocity_multiple(patcher: ModelPatcher) -> float | None:
+    """What the sampler is handed: 0 for a picture, or else this multiple of the velocity, or None for neither."""
     sampling = patcher.get_model_object("model_sampling")
-    (flow, velocity), carried = _kind(sampling, patcher.model), hasattr(sampling, "audio_scale")  # after 0.30
+    if not _is_flow(sampling) or patcher.model.model_type.name not in ("FLOW", "FLUX"):
+        return 0.0
+    sigmas, zero, one = torch.tensor([0.25, 0.6]), torch.zeros(2, 1, 1, 1), torch.ones(2, 1, 1, 1)
+    per_x, per_velocity = (sampling.calculate_denoised(sigmas, *pair).flatten() for pair in ((zero, one), (one, zero)))
+    if (per_x == 1).all() and per_velocity.allclose(-sigmas):
+        return 0.0
+    return float(per_velocity[0]) if not per_x.any() and per_velocity[0] == per_velocity[1] else None
+
+
+def streams_of(patcher: ModelPatcher, shapes: Shapes) -> list[Stream]:
+    sampling = patcher.get_model_object("model_sampling")
+    flow, carried = _is_flow(sampling), hasattr(sampling, "audio_scale")  # after 0.30
     network, options = patcher.model.diffusion_model, patcher.model_options["transformer_options"]
     # MiniMax H3 denoises its audio at another shift than the sampler's.
     video, audio = (
         options.get(f"minimax_h3_sigma_shift_{name}", getattr(network, f"sigma_shift_{name}", 1.0))
         for name in ("video", "audio")
     )
-    return [
-        Stream(math.prod(shape[1:]), flow, audio / video if i else 1.0, carried, velocity=velocity)
-        for i, shape in enumerate(shapes)
-    ]
+    return [Stream(math.prod(shape[1:]), flow, audio / video if i else 1.0, carried) for i, shape in enumerate(shapes)]

@@ -145,7 +145,6 @@ NODE_CLASS_MAPPINGS = {"EveryNth": EveryNth}
 """
 
 
-@pytest.mark.exhaustive
 def test_an_installed_cache_node_joins_the_table_at_its_own_work(tmp_path):
     (tmp_path / "packs").mkdir()
     (tmp_path / "packs" / "every_nth.py").write_text(PACK)
@@ -187,7 +186,6 @@ def test_miniatures_are_compared_at_equal_work(tmp_path):
     assert [Image.open(path).width > 300 for path in tmp_path.glob("*.png")] == [True, True]
 
 
-@pytest.mark.exhaustive
 def test_ordinary_model_files_through_the_stock_loaders(tmp_path):
     context = {"target": "torch.nn.Linear", "params": {"in_features": 4096, "out_features": 128}}
     network = untrained.build(

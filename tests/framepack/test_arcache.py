@@ -106,7 +106,6 @@ def test_skipped_steps_run_no_block(moving_shapes, method, records):
 @pytest.mark.newest_only
 @pytest.mark.parametrize("mode", ["forward (F1)", "inverted"])
 @pytest.mark.parametrize(("regime", "delta"), [("megapixel", 0.04), ("native", 0.05)])
-@pytest.mark.exhaustive("0.04-inverted", "0.05-forward")
 def test_tuned_beats_paper_with_no_more_work(moving_shapes, records, mode, regime, delta):
     """One video can go either way, as a small error may send the shape down another path."""
     regime, leads = video_kit.REGIMES[regime], []

@@ -48,7 +48,6 @@ def tensors_in(value):
 
 
 @pytest.mark.parametrize("name", [name for name in untrained.SPECS if name != "causal Wan"])
-@pytest.mark.exhaustive("tuned", oldest=True)
 def test_family(name, method, records):
     subject = Subject(name)
     if method == "paper" and name in WITHOUT_HOOKS | UNSAFE_HOOKS:

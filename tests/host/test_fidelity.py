@@ -34,7 +34,6 @@ def fidelity(trained):
     return measure
 
 
-@pytest.mark.exhaustive
 def test_the_flux_miniature_ranks_schedules_as_real_flux_does(trained):
     model, scores = trained("flux"), {"best": [], "random": []}
     reference = kit.sample(model, 50, SEED, 2)
@@ -48,7 +47,6 @@ def test_the_flux_miniature_ranks_schedules_as_real_flux_does(trained):
 @pytest.mark.xdist_group("fidelity")
 @pytest.mark.parametrize(("regime", "lead"), [("megapixel", 10), ("native", 2)])
 @pytest.mark.parametrize(("steps", "least", "most"), [(20, 9, 12), (28, 11, 14), (50, 14, 18)])
-@pytest.mark.exhaustive("flux-20", "sd35-28", "flux-50")
 def test_defaults_beat_a_plain_run_of_equal_work(fidelity, family, records, regime, lead, steps, least, most):
     cached = fidelity(family, regime, steps, kit.cached)
     assert least <= records[0].computed <= most
@@ -58,7 +56,6 @@ def test_defaults_beat_a_plain_run_of_equal_work(fidelity, family, records, regi
 @pytest.mark.xdist_group("fidelity")
 @pytest.mark.parametrize(("regime", "lead"), [("megapixel", 3), ("native", 0)])
 @pytest.mark.parametrize(("tau", "growth", "count"), [(2.12, 0.75, 14), (4, 3, 10)])
-@pytest.mark.exhaustive("flux")
 def test_tuned_beats_blended_spectrum(fidelity, family, records, regime, lead, tau, growth, count):
     tuned = fidelity(family, regime, 50, lambda model: kit.cached(model, tau=tau))
     computed = forecasts.growing_steps(50, growth)

@@ -29,7 +29,6 @@ def check(graph, reference, method, records, cache_at=None):
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.exhaustive(*list(CASES)[::2], oldest=True)
 def test_case(trained, records, case):
     graph = graph_with(trained("flux"), case)
     reference = graph.run()
@@ -63,7 +62,6 @@ GROUPS = [
 
 @pytest.mark.newest_only
 @pytest.mark.parametrize("seed", range(8))
-@pytest.mark.exhaustive("3", "4", "5", "6", "7")
 def test_random_mixes(trained, records, seed):
     chance = random.Random(seed)
     cases = [chance.choice(group) for group in chance.sample(GROUPS, 4)]

@@ -38,7 +38,6 @@ def graphs(monkeypatch):
 
 
 @pytest.mark.parametrize("order", ["compile first", "cache first", "after an uncached run"])
-@pytest.mark.exhaustive("cache first", "after an uncached run", oldest=True)
 def test_compiled_models_really_skip_and_do_not_recompile(graphs, method, records, order):
     def compiled(model):
         return TorchCompileModel.execute(model, "inductor")[0]

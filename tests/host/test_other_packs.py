@@ -14,7 +14,7 @@ from comfy.patcher_extension import WrappersMP
 from comfy_extras.nodes_differential_diffusion import DifferentialDiffusion
 from miniatures import kit, words
 from oricache.nodes.caching.reasons import Reason
-from oricache.nodes.host import patch
+from oricache.nodes.host import setup
 
 SHAPE = (4, 16, 16, 16)
 
@@ -22,7 +22,7 @@ SHAPE = (4, 16, 16, 16)
 @pytest.fixture(params=["dry run", "watched"])
 def either_way(request, monkeypatch):
     if request.param == "watched":
-        monkeypatch.setattr(patch, "solver_of", lambda *_: None)
+        monkeypatch.setattr(setup, "solver_of", lambda *_: None)
 
 
 def fidelity(model, sampler, steps=28, cfg=3.5, guider=comfy.samplers.CFGGuider, latent=None, mask=None, sigmas=None):
@@ -96,7 +96,6 @@ def test_a_schedule_padded_with_zeros(trained, records, either_way):
 @pytest.mark.newest_only
 @pytest.mark.parametrize("regime", kit.REGIMES)
 @pytest.mark.parametrize("sampler", [odd_samplers.inner_loop, "dpmpp_2s_ancestral", "heun", "euler_cfg_pp"])
-@pytest.mark.exhaustive("megapixel")
 def test_samplers_that_magnify_errors_stay_close_or_compute(trained, either_way, regime, sampler):
     assert fidelity(trained("sd35", regime), sampler, 20, kit.REGIMES[regime].cfg) > 35
 

@@ -9,7 +9,7 @@ from unittest import mock
 from oricache.nodes.caching.tuned import limit, numbers, plan
 from oricache.nodes.caching.tuned.method import Tuned
 from oricache.nodes.caching.tuned.stream import Stream
-from oricache.nodes.host import patch
+from oricache.nodes.host import setup
 
 Context = Callable[[], Any]
 
@@ -44,7 +44,7 @@ ABLATIONS = {
         {},
         {
             "no correction of skipped steps": _replacing(Tuned, "_read_shares", lambda *_: None),
-            "no dry run": _replacing(patch, "solver_of", lambda *_: None),
+            "no dry run": _replacing(setup, "solver_of", lambda *_: None),
             "the coarse grid's plan": _replacing(plan, "LONGEST_SEARCH", 0),
             **_numbers(LAYOUT=1.2, ROUGHNESS=0.002, USUAL_MISS=3, SMOOTH_MISS=1e3, JACOBIAN_DOUBT=2, LIMIT=1e9),
             **_doubts("fewer steps come close"),

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 import torch
 from miniatures import kit, train, untrained, video_kit
-from oricache.nodes.host.adapter import Run
+from oricache.nodes.host.adapter import Adapter
 from oricache.nodes.host.blocks.families import block_keys
+from oricache.nodes.host.run import Run
 from safetensors.torch import save_file
 
 from .figures import table
@@ -31,7 +32,7 @@ REPEATS = 19  # of those three blocks, to make FLUX's 57
 
 def current_run() -> Run:
     """The one that is sampling in this thread. Earlier ones may be alive too, until the garbage is collected."""
-    return next(frame.f_locals["self"] for frame, _ in walk_stack(None) if frame.f_code is Run.sample.__code__)
+    return next(frame.f_locals["self"]._run for frame, _ in walk_stack(None) if frame.f_code is Adapter.sample.__code__)
 
 
 def held_bytes(run: Run) -> int:

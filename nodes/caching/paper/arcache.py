@@ -87,9 +87,9 @@ class ARCache(ResidualMethod):
         distance = (lambda a, b: first.distance(step_of(a), step_of(b))) if first.known else sigma_distance
         return history.weights(sigma, MAX_LAMBDA, distance)
 
-    def observe(self, branch: Branch, key: Hashable, sigma: float, residual: Tensor) -> None:
-        super().observe(branch, key, sigma, residual)
-        self._firsts[branch.role].add(round(self.trajectory.step_of(sigma)), residual)
+    def observe(self, branch: Branch, x: Tensor, sigma: float, part: Hashable, value: Tensor) -> None:
+        super().observe(branch, x, sigma, part, value)
+        self._firsts[branch.role].add(round(self.trajectory.step_of(sigma)), value)
 
     def close(self) -> None:
         super().close()

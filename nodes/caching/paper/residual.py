@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -53,10 +52,12 @@ class ResidualMethod(Method[list[Tensor]], ABC):
 
     def decide(self, now: Evaluation, probe: Probe, unread: list[Tensor] | None) -> Step:
         signal = self.signal(probe())
-        sigma, values, *peaks = fetch([now.timestep, now.x.new_empty(0) if signal is None else signal, *(unread or ())])
-        self._peak = float(np.max(peaks, initial=0))
-        reason = Reason.NO_HOOKS if signal is None else self.accumulate(values.tolist())
-        return Step(float(sigma[0]), reason, self.accumulated, self.threshold)
+        empty = now.x.new_empty(0)
+        peaks = torch.cat([empty, *(peak.flatten().to(empty) for peak in unread or ())])
+        read = fetch({"sigma": now.timestep, "signal": empty if signal is None else signal, "peaks": peaks})
+        self._peak = float(read["peaks"].max(initial=0))
+        reason = Reason.NO_HOOKS if signal is None else self.accumulate(read["signal"].tolist())
+        return Step(float(read["sigma"][0]), reason, self.accumulated, self.threshold)
 
     def accumulate(self, signal: list[float]) -> Reason | None:
         if not signal:
@@ -73,12 +74,12 @@ class ResidualMethod(Method[list[Tensor]], ABC):
         finite = all(one.stays_finite(self.weights(branch, one, sigma), self._peak) for one in histories)
         return None if finite else Reason.NOT_FINITE
 
-    def forecast(self, branch: Branch, key: Hashable, sigma: float, device: torch.device) -> Tensor:
-        history = self.histories[branch][key]
-        return history.combine(self.weights(branch, history, sigma), device)
+    def forecast(self, branch: Branch, x: Tensor, sigma: float, part: Hashable) -> Tensor:
+        history = self.histories[branch][part]
+        return history.combine(self.weights(branch, history, sigma), x.device)
 
-    def observe(self, branch: Branch, key: Hashable, sigma: float, residual: Tensor) -> None:
-        self.histories[branch].setdefault(key, History(self.settings)).add(sigma, residual)
+    def observe(self, branch: Branch, x: Tensor, sigma: float, part: Hashable, value: Tensor) -> None:
+        self.histories[branch].setdefault(part, History(self.settings)).add(sigma, value)
 
     def commit(self, now: Evaluation, guided: Tensor, learn: bool) -> tuple[Tensor, list[Tensor]]:
         if learn:

@@ -1,5 +1,6 @@
 """`method=tuned`, as the engine sees it: follows the plan, and plans again when the run does the unexpected."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from ..engine import Branch, Evaluation, Method, Probe
 from ..log import Log, Step
 from ..reasons import Reason
 from ..tensors import fetch, subsample
-from .plan import Planner
+from .plan import Plan, Planner
 from .solver import Solver
 from .stream import joined, parts_of
 from .tracker import Tracker
@@ -27,6 +28,19 @@ class Samples:
     changes: dict[Tracker, Tensor]  # see `Tracker.changes`
 
 
+def _to_read(now: Evaluation, unread: Samples | None) -> dict[Hashable, Tensor]:
+    """All that a decision needs from the device."""
+    wanted: dict[Hashable, Tensor] = {"sigma": now.timestep, "x": subsample(now.x)}
+    if now.mask is not None:
+        wanted["mask"] = subsample(now.mask)
+    if now.windows_moved is not None:
+        wanted["windows moved"] = now.windows_moved
+    if unread:
+        wanted.update([("guided", unread.guided), ("mixed", unread.mixed)])
+        wanted.update([*unread.predictions.items(), *unread.changes.items()])
+    return wanted
+
+
 def fitted_shares(guided: np.ndarray, predictions: list[np.ndarray]) -> list[float]:
     """Guidance is the artist's own function, so each branch's share in its result is found by least squares."""
     first, *others = predictions
@@ -42,8 +56,8 @@ class Tuned(Method[Samples]):
         self._planner, self._streams, self._solver = planner, planner.streams, solver
         self._watch = Watch(self.trajectory, self._streams[0], solver)
         self._trackers = [Tracker(stream, self.settings, solver) for stream in self._streams]
-        self._plan = planner.plan(solver)
-        self._stale = False  # whether the plan must be made again
+        self._plan: Plan | None = None  # it is made when a decision finds none
+        self._jumped = False  # whether the model changed just before this evaluation
         self._computed: list[bool] = []  # of each evaluation so far
         self._latest = -1  # the last of them that was computed
         self._met: dict[int, Reason] = {}  # the jumps that the first plan did not foresee
@@ -66,47 +80,48 @@ class Tuned(Method[Samples]):
         return joined([one.offset.value() for one in self._trackers]) if self._trackers[0].offset.basis else None
 
     def decide(self, now: Evaluation, probe: Probe, unread: Samples | None) -> Step:
-        x = subsample(now.x)
-        mask = x.new_ones(len(x)) if now.mask is None else subsample(now.mask)
-        waiting = (
-            [unread.guided, unread.mixed, *unread.predictions.values(), *unread.changes.values()] if unread else [x, x]
-        )
-        sigmas, latent, free, guided, mixed, *rest = fetch([now.timestep, x, mask, *waiting])
-        sigma, k = float(sigmas[0]), self._k
-        doubt = self._watch.observe(sigma, latent, guided, free)
-        if not np.isfinite(np.concatenate([guided, *rest])).all():
+        read = fetch(_to_read(now, unread))
+        sigma, k = float(read["sigma"][0]), self._k
+        doubt = self._watch.observe(sigma, read["x"], read.get("guided"), read.get("mask", np.ones(len(read["x"]))))
+        if not all(np.isfinite(values).all() for values in read.values()):
             doubt = Reason.NOT_FINITE
         elif unread:
-            self._read_shares(list(unread.predictions), mixed, rest[: len(unread.predictions)])
-            self._read_misses(unread, rest[len(unread.predictions) :])
+            self._read_shares({branch: read[branch] for branch in unread.predictions}, read["mixed"])
+            self._read_misses({tracker: read[tracker] for tracker in unread.changes}, unread.step)
+        if read.get("windows moved"):
+            doubt = Reason.MOVING_WINDOWS
+            self.log.note("The context windows move at every step. Choose a static schedule to use this cache.")
         self._adopt(self._watch.solver)
-        if self._stale:
-            self._plan, self._stale = self._planner.plan(self._solver, self._computed, self._met), False
+        plan = self._plan = self._plan or self._planner.plan(self._solver, self._computed, self._met)
+        self._jumped = k in plan.jumps
 
-        due = next(later for later in range(k, self.evaluations) if self._plan.reasons[later])
-        reason = doubt or self._plan.reasons[k] or (None if sigma > 0 else Reason.PLANNED)
-        if self._solver.brownian:
-            self.log.note("With this sampler, lowering the steps does as well as skipping them, or nearly.")
-        elif reason is None and self._solver.volatile:
-            self.log.note("The sampler adds noise or uses CFG++, so fewer steps may be skipped.")
-        if reason is None and self._solver.guessed:
-            self.log.note("The sampler could not be tried out beforehand, so skipped steps are corrected less well.")
+        due = next(later for later in range(k, self.evaluations) if plan.reasons[later])
+        reason = doubt or plan.reasons[k] or (None if sigma > 0 else Reason.PLANNED)
+        self._note_solver(skipping=reason is None)
         return Step(sigma, reason, k - self._latest, due - self._latest)
 
-    def _read_shares(self, branches: list[Branch], guided: np.ndarray, predictions: list[np.ndarray]) -> None:
+    def _note_solver(self, skipping: bool) -> None:
+        if self._solver.brownian:
+            self.log.note("With this sampler, lowering the steps does as well as skipping them, or nearly.")
+        elif skipping and self._solver.volatile:
+            self.log.note("The sampler adds noise or uses CFG++, so fewer steps may be skipped.")
+        if skipping and self._solver.guessed:
+            self.log.note("The sampler could not be tried out beforehand, so skipped steps are corrected less well.")
+
+    def _read_shares(self, predictions: dict[Branch, np.ndarray], guided: np.ndarray) -> None:
         """Each branch's share in what moved the latent at the last evaluation. Under CFG++ the negative has its own."""
-        self._shares = {}
+        branches, self._shares = list(predictions), {}
         if branches and not all(self._computed):
             guided_share = self._solver.guided_share[self._k - 1]
-            fitted = fitted_shares(guided, predictions)
+            fitted = fitted_shares(guided, list(predictions.values()))
             self._shares = {branch: guided_share * share for branch, share in zip(branches, fitted, strict=True)}
             self._shares[next((branch for branch in branches if branch.role == 1), branches[0])] += 1 - guided_share
 
-    def _read_misses(self, samples: Samples, changes: list[np.ndarray]) -> None:
-        for tracker, (error, change) in zip(samples.changes, map(np.ndarray.tolist, changes), strict=True):
+    def _read_misses(self, changes: dict[Tracker, np.ndarray], step: Step) -> None:
+        for tracker, (error, change) in changes.items():
             if change and sum(self._computed[:-1]) > 1:  # before that there is no slope, and so no forecast to judge
-                tracker.miss = error / change
-                samples.step.miss = max(tracker.miss, samples.step.miss or 0)
+                tracker.miss = float(error / change)
+                step.miss = max(tracker.miss, step.miss or 0)
 
     def _adopt(self, solver: Solver) -> None:
         if solver is not self._solver:
@@ -116,25 +131,25 @@ class Tuned(Method[Samples]):
                 self._meet(Reason.STOCHASTIC)
                 for tracker in self._trackers:
                     tracker.trends.clear()
-            self._solver, self._stale = solver, True
+            self._solver, self._plan = solver, None
 
     def _meet(self, jump: Reason) -> None:
-        self._met[self._k], self._stale = jump, True
+        self._met[self._k], self._plan, self._jumped = jump, None, True
 
     def why_no_forecast(self, branch: Branch, sigma: float) -> Reason | None:
         return None if branch in self._trackers[0].trends else Reason.CHANGED
 
-    def forecast(self, branch: Branch, x: Tensor) -> Tensor:
+    def forecast(self, branch: Branch, x: Tensor, sigma: float, part: Hashable) -> Tensor:
         parts = zip(self._trackers, parts_of(x, self._streams), strict=True)
-        prediction = joined([tracker.forecast(branch, self._k, part) for tracker, part in parts]).to(x.dtype)
+        prediction = joined([tracker.forecast(branch, self._k, own) for tracker, own in parts]).to(x.dtype)
         self._predictions[branch] = subsample(prediction)
         return prediction
 
-    def observe(self, branch: Branch, x: Tensor, prediction: Tensor) -> None:
-        parts = zip(self._trackers, parts_of(x, self._streams), parts_of(prediction, self._streams), strict=True)
-        for tracker, part, predicted in parts:
-            tracker.observe(branch, self._k, part, predicted)
-        self._predictions[branch] = subsample(prediction)
+    def observe(self, branch: Branch, x: Tensor, sigma: float, part: Hashable, value: Tensor) -> None:
+        parts = zip(self._trackers, parts_of(x, self._streams), parts_of(value, self._streams), strict=True)
+        for tracker, own, predicted in parts:
+            tracker.observe(branch, self._k, own, predicted)
+        self._predictions[branch] = subsample(value)
 
     def commit(self, now: Evaluation, guided: Tensor, learn: bool) -> tuple[Tensor, Samples]:
         assert now.step
@@ -143,9 +158,9 @@ class Tuned(Method[Samples]):
         predictions, self._predictions = self._predictions, {}
         mixed = subsample(guided)
         if learn and now.branches and now.step.sigma > 0:
-            if k and k not in self._plan.jumps and set(now.branches) - self._trackers[0].trends.keys():
-                self._meet(self._met.get(k, Reason.CHANGED))
-            guided, changes = self._update(guided, now.mask, k in self._plan.jumps or k in self._met)
+            if k and not self._jumped and set(now.branches) - self._trackers[0].trends.keys():
+                self._meet(Reason.CHANGED)
+            guided, changes = self._update(guided, now.mask)
         if k < self.evaluations:
             for tracker in self._trackers:
                 tracker.advance(k)
@@ -153,12 +168,12 @@ class Tuned(Method[Samples]):
         self._latest = k if now.step.computed else self._latest
         return guided, Samples(now.step, subsample(guided), mixed, predictions, changes)
 
-    def _update(self, guided: Tensor, mask: Tensor | None, jumped: bool) -> tuple[Tensor, dict[Tracker, Tensor]]:
+    def _update(self, guided: Tensor, mask: Tensor | None) -> tuple[Tensor, dict[Tracker, Tensor]]:
         masks = [None] * len(self._streams) if mask is None else parts_of(mask, self._streams)
         mended, changes = [], {}
         for tracker, part, free in zip(self._trackers, parts_of(guided, self._streams), masks, strict=True):
             sizes = tracker.changes()
-            if jumped:
+            if self._jumped:
                 tracker.jump(self._k)
             elif sizes is not None:
                 changes[tracker] = sizes

@@ -31,6 +31,7 @@ class Planner:
     trajectory: Trajectory
     streams: Sequence[Stream]
     switches: Sequence[float] = ()  # the sigmas at which something in the graph starts or ends
+    may_cut_windows: bool = False
 
     def plan(self, solver: Solver, past: Sequence[bool] = (), met: Mapping[int, Reason] | None = None) -> Plan:
         """`past` is whether each evaluation so far was computed, and `met` has the jumps that were not foreseen."""
@@ -86,6 +87,7 @@ class Planner:
         """The first and last evaluations, and those where the sampler is known too roughly to price a skip."""
         total = len(solver.sigmas)
         needed = np.isin(range(total), [0, total - 1])
+        needed[1] |= self.may_cut_windows  # it shows whether they move
         if solver.stochastic:
             needed[-2] = True  # noise that a forecast lets through so late would stay, as speckle
         if solver.guessed:

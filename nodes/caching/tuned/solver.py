@@ -1,6 +1,6 @@
 """What a sampler does with the model's predictions, whatever its name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -34,6 +34,10 @@ class Solver:
             gains[1:, 0, 0] *= -levels[:-1] / stream.velocity
         return cls(levels[:-1], carry, gains, fresh, cfg, guessed=True)
 
+    def without_first(self) -> "Solver | None":
+        rest = replace(self, sigmas=self.sigmas[1:], carry=self.carry[1:], gains=self.gains[1:], fresh=self.fresh[1:])
+        return rest if len(rest.sigmas) else None
+
     @property
     def lags(self) -> int:
         return self.gains.shape[2]
@@ -45,7 +49,7 @@ class Solver:
     @property
     def takes_pictures(self) -> bool:
         """A step toward a picture lets go of some of x, where a step along a velocity keeps all of it."""
-        return bool(self.carry.prod() < 0.99)
+        return bool(self.carry.prod() < 1 - TOLERANCE)
 
     @property
     def cfg_pp(self) -> bool:

@@ -24,13 +24,13 @@ class Watch:
         self._judged = False  # whether enough of x has been free of the mask to see fresh noise
         self._strayed = False  # it passed the schedule's second level without stopping there
 
-    def observe(self, sigma: float, x: np.ndarray, last_guided: np.ndarray, mask: np.ndarray) -> Reason | None:
-        """Brings `solver` up to date. Returns why it cannot be trusted yet, if so."""
+    def observe(self, sigma: float, x: np.ndarray, guided: np.ndarray | None, mask: np.ndarray) -> Reason | None:
+        """`guided` is the last evaluation's. Brings `solver` up to date. Returns any doubt about it."""
         now, step, solver = len(self._sigmas), self._trajectory.step_of(sigma), self.solver
         expected = now < len(solver.sigmas) and abs(sigma - solver.sigmas[now]) <= TOLERANCE * sigma
         fresh = solver.fresh[now] if expected else 0.0
-        if now:
-            self._seen.append(last_guided)
+        if guided is not None:
+            self._seen.append(guided)
             if sigma > 0 and (solver.guessed or not solver.volatile):
                 seen = self._unexplained(x, np.minimum(mask, self._mask)) / sigma
                 expected, fresh = expected and abs(seen - fresh) <= numbers.FRESH, seen

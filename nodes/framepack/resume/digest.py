@@ -3,24 +3,20 @@
 import enum
 import functools
 import hashlib
-import inspect
 from collections.abc import Callable
 from pathlib import Path
-from types import CellType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
-import comfyui_version
 import numpy as np
 import torch
 from torch import Tensor
 
+from ...host.neighbours.objects import captured, code_of, file_of, is_stock
+
 # Gives the parts of an object that its caller understands better than this module does, or None.
 Describe = Callable[[Any], list[Any] | None]
 
-_HOST_FOLDERS = [
-    Path(comfyui_version.__file__).resolve().parent / name for name in ("comfy", "comfy_api", "comfy_extras")
-]
-EMPTY_CELL = CellType()  # of a closure, for a variable that was never given a value
 _PLAIN = (type(None), bool, int, float, str, bytes, slice, range, enum.Enum, np.generic, torch.dtype, torch.device)
 
 
@@ -28,31 +24,9 @@ class Opaque(Exception):
     """Names something whose effect cannot be known from its data."""
 
 
-def _code_of(value: Any) -> Any:
-    """The function or class that says what `value` does."""
-    value = getattr(value, "__func__", value)
-    return value if isinstance(value, FunctionType | type) else type(value)
-
-
-@functools.lru_cache(maxsize=256)
-def _in_host(file: str) -> bool:
-    return bool(file) and any(Path(file).resolve().is_relative_to(folder) for folder in _HOST_FOLDERS)
-
-
-def _file_of(value: Any) -> str:
-    try:
-        return inspect.getfile(_code_of(value))
-    except (TypeError, OSError):  # built in
-        return ""
-
-
-def is_stock(value: Any) -> bool:
-    return _in_host(_file_of(value))
-
-
 def name_of(value: Any) -> str:
     """A patch is defined inside its node, so its full name begins with the node's."""
-    name, folders = _code_of(value).__qualname__.replace(".<locals>", ""), Path(_file_of(value)).parts
+    name, folders = code_of(value).__qualname__.replace(".<locals>", ""), Path(file_of(value)).parts
     if "custom_nodes" in folders:
         return f"{name} in {folders[folders.index('custom_nodes') + 1]}"
     return name.split(".")[0] if is_stock(value) else name
@@ -67,12 +41,12 @@ def _parts(value: Any) -> list[Any] | None:
         return [value.func, value.args, value.keywords]
     if not (is_stock(value) and hasattr(value, "__dict__")):
         return None
-    name = _code_of(value).__qualname__
+    name = code_of(value).__qualname__
     if isinstance(value, MethodType):
         return [value.__func__, value.__self__]
     if isinstance(value, FunctionType):
-        captured = [cell.cell_contents for cell in value.__closure__ or () if cell != EMPTY_CELL]
-        return [name, value.__code__.co_firstlineno, value.__defaults__, value.__kwdefaults__, captured, vars(value)]
+        held = list(captured(value).values())
+        return [name, value.__code__.co_firstlineno, value.__defaults__, value.__kwdefaults__, held, vars(value)]
     return [name] if isinstance(value, type) else [name, vars(value)]
 
 

@@ -16,9 +16,10 @@ from comfy.weight_adapter.bypass import BypassForwardHook, BypassInjectionManage
 from torch import Tensor, nn
 
 from ...host.calls import COMPILE_KEY
+from ...host.neighbours.objects import is_stock
 from ..model.fused_patches import OnRows
 from ..model.model import FramePack
-from .digest import Opaque, digest, is_stock, name_of
+from .digest import Opaque, digest, name_of
 
 # Read at import, as an update on disk does not change the code that is running.
 CODE = digest([file.read_text(encoding="utf-8") for file in sorted(Path(__file__).parents[2].rglob("*.py"))])

@@ -4,7 +4,7 @@ import copy
 from types import CellType, FunctionType
 from typing import Any
 
-from .digest import EMPTY_CELL, is_stock
+from ...host.neighbours.objects import EMPTY_CELL, is_stock
 
 _GUIDANCE_PATCHES = ("sampler_pre_cfg_function", "sampler_post_cfg_function")
 

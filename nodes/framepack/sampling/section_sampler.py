@@ -1,6 +1,8 @@
 """Samples one section through ComfyUI's guider, and holds the cache's state that crosses sections."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import comfy.model_management as management
@@ -12,9 +14,11 @@ from torch import Tensor
 from ...caching.paper.arcache import ARCache, FirstSection
 from ...caching.reasons import Reason
 from ...caching.settings import ARCacheSettings
-from ...host.passes import Executor
-from ...host.patch import is_patched, start_run, with_wrapper, without_caches
-from ...host.rivals import STOCK_CACHES
+from ...host.adapter import outer_sample
+from ...host.calls import Executor
+from ...host.neighbours.caches import STOCK_CACHES
+from ...host.patch import is_patched, with_wrapper, without_caches
+from ...host.request import Request
 from ...reporting.record import Record
 from ..resume.patches import with_fresh_state
 from ..resume.store import Finished
@@ -124,19 +128,19 @@ class SectionSampler:
             )
         return "The weights and inputs were finite: take LoRAs and other patches off the model to find the cause."
 
-    def _cached(
-        self, executor: Executor, noise: Tensor, latent: Tensor, sampler: Any, sigmas: Tensor, *args: Any, **kwargs: Any
-    ) -> Tensor:
-        """The OUTER_SAMPLE wrapper."""
-        settings, record = self._settings, self._record
-        run = start_run(
-            executor.class_obj, record, self._on_step, sampler, sigmas, [noise.shape],
-            lambda path: ARCache(settings, path, record, list(self._references), token_count(noise)),
+    def _cached(self, executor: Executor, noise: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """The OUTER_SAMPLE wrapper. All the sections share one record."""
+        settings = self._settings
+        request = Request(
+            settings,
+            paper=partial(ARCache, settings, firsts=list(self._references), noisy=token_count(noise)),
+            recording=lambda _: nullcontext((self._record, self._on_step)),
             section=self._index,
             forced=Reason.FIRST_SECTION if self._new_prompt and settings.first_section == "computed" else None,
-            open_share=1 / noise.shape[2], whole=True,
-        )  # fmt: skip
-        return run.sample(executor, noise, latent, sampler, sigmas, *args, **kwargs)
+            open_share=1 / noise.shape[2],
+            own_schedule=True,
+        )
+        return outer_sample(request, executor, noise, *args, **kwargs)
 
     def _rescale(self, guidance: dict[str, Any]) -> Tensor:
         x = guidance["input"]

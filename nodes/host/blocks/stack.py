@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..failures import ours
 from .families import BlockKey
 from .probe import outside_allocation_graph, without_prefetch
 
@@ -56,12 +57,14 @@ class StackPass:
 
     def _visit(self, first: bool, last: bool, theirs: Callable[..., Args] | None, args: Args, extra: Args) -> Args:
         if first:
-            self._enter(args)
+            with ours():
+                self._enter(args)
         out = args
         if not self._skipping:
             out = extra["original_block"](args) if theirs is None else theirs(args, extra)
         if last and self._entered is not None:
-            self._leave(out, self._entered)
+            with ours():
+                self._leave(out, self._entered)
         return out
 
     def _enter(self, args: Args) -> None:

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 
-from ..caching.trajectory import Trajectory
-from .schedule import ModelSampling
-from .widgets_above import Setting
+from ...caching.trajectory import Trajectory
+from ..schedule import ModelSampling
+from .widgets import Widget
 
 _EDGES = {"start", "end", "begin", "stop"}
 _PERCENTS = {"percent", "pct", "at"}
 
 
-def _sigma(setting: Setting, sampling: ModelSampling, trajectory: Trajectory) -> float | None:
+def _sigma(widget: Widget, sampling: ModelSampling, trajectory: Trajectory) -> float | None:
     """By the words of its name: start_percent, end_at, sigma_start, start_step, timestep_percent_range, or just end."""
-    words, value = set(setting.name.lower().split("_")), setting.value
+    words, value = set(widget.name.lower().split("_")), widget.value
     if not (words & _EDGES or {"percent", "range"} <= words):
         return None
     if "sigma" in words:
@@ -24,5 +24,5 @@ def _sigma(setting: Setting, sampling: ModelSampling, trajectory: Trajectory) ->
     return None
 
 
-def switches_of(settings: Iterable[Setting], sampling: ModelSampling, trajectory: Trajectory) -> list[float]:
-    return sorted({sigma for setting in set(settings) if (sigma := _sigma(setting, sampling, trajectory))})
+def switches_of(widgets: Iterable[Widget], sampling: ModelSampling, trajectory: Trajectory) -> list[float]:
+    return sorted({sigma for widget in set(widgets) if (sigma := _sigma(widget, sampling, trajectory))})

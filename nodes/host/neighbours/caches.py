@@ -9,20 +9,19 @@ from typing import Any
 from comfy.patcher_extension import WrappersMP
 from torch import nn
 
-from ..caching.engine import Branch
-from ..caching.trajectory import Trajectory
-from ..caching.tuned.solver import Solver
-from .calls import COMPILE_KEY, network_of, uncompiled
-from .passes import KEY, Executor, Wrap
-from .widgets_above import Setting
-
-ModelOptions = dict[str, Any]
+from ...caching.engine import Branch
+from ..calls import COMPILE_KEY, Executor, Guider, ModelOptions, Wrap, network_of, uncompiled
+from .objects import file_of, is_foreign, short_name
+from .widgets import Widget
 
 STOCK_CACHES = {"easycache": "EasyCache", "lazycache": "LazyCache"}
 _KNOWN = re.compile(r"(?:tea|mag|fb|first_?block|deep|sea|step|db)_?cache|cache_?dit|spectrum|taylor_?seer", re.I)
 _THRESHOLD = re.compile(r"cache_threshold|residual_diff_threshold")  # of a loader's own cache
-_AROUND_THE_NETWORK = (WrappersMP.APPLY_MODEL, WrappersMP.DIFFUSION_MODEL)
-_AROUND_THE_RUN = (WrappersMP.OUTER_SAMPLE, WrappersMP.SAMPLER_SAMPLE)  # these may yet replace a forward
+_AROUND_THE_NETWORK = (
+    WrappersMP.CALC_COND_BATCH,
+    WrappersMP.APPLY_MODEL,
+    WrappersMP.DIFFUSION_MODEL,
+)  # outermost first
 _MOST_BLOCKS = 0.85  # a call that runs fewer of them than this share of another call's has skipped some
 
 
@@ -32,18 +31,9 @@ def remove_stock_caches(options: ModelOptions) -> list[str]:
     return [name for key, name in STOCK_CACHES.items() if [keyed.pop(key) for keyed in wrappers if key in keyed]]
 
 
-def _name(function: Any) -> str:
-    function = getattr(function, "func", function)
-    return getattr(function, "__qualname__", type(function).__name__).split(".<locals>")[0]
-
-
-def _pack(function: Any) -> str:
-    """Its pack's folder, and the modules within."""
-    return str(getattr(getattr(function, "func", function), "__module__", "")).rpartition("custom_nodes")[2]
-
-
-def _is_stock(thing: Any) -> bool:
-    return _pack(thing).split(".")[0] in ("comfy", "torch")
+def _in_pack(function: Any) -> str:
+    """Its pack's folder, and its file within."""
+    return file_of(function).partition("custom_nodes")[2] or str(getattr(function, "__module__", ""))
 
 
 def _cache_note(name: str) -> str:
@@ -54,8 +44,15 @@ def _left_behind(name: str) -> str:
     return f"{_cache_note(name)} If its node is gone already, restart ComfyUI: it stays on a loaded model."
 
 
-def _sampler_note(name: str) -> str:
+def sampler_note(sampler: Any) -> str:
+    name = short_name(getattr(sampler, "sampler_function", sampler))
     return f"The sampler ({name}) skips steps by itself, and acted alone. Choose another sampler to use this cache."
+
+
+def guider_note(guider: Guider) -> str:
+    """For an evaluation that came through no guidance pass, when earlier ones did."""
+    name = short_name(guider.model_options.get("sampler_calc_cond_batch_function", guider))
+    return f"The guider ({name}) skips steps by itself, and acted alone. Choose another guider to use this cache."
 
 
 def _blocks(module: nn.Module) -> list[nn.Module]:
@@ -68,26 +65,14 @@ def _blocks(module: nn.Module) -> list[nn.Module]:
 class Rivals:
     """Finds them by name before a run, and by what they do during it. Each finding is a note for the record."""
 
-    def __init__(
-        self,
-        patcher: Any,
-        options: ModelOptions,
-        sampler: Any,
-        settings: Sequence[Setting],
-        trajectory: Trajectory,
-        tried: Solver | None,
-    ) -> None:
-        """`tried` is what a dry run found of the sampler."""
+    def __init__(self, patcher: Any, options: ModelOptions, widgets: Sequence[Widget]) -> None:
         self._network = uncompiled(patcher.get_model_object("diffusion_model"))
-        self._sampler = getattr(sampler, "sampler_function", sampler)
         self._blocks = _blocks(self._network)
         modules = [(module, name) for module in (self._network, *self._blocks) for name in ("forward", "forward_orig")]
         methods = [getattr(module, name) for module, name in modules if hasattr(module, name)]
         methods += [one for key, one in patcher.object_patches.items() if key.endswith(("forward", "forward_orig"))]
-        self._replaced = [method for method in methods if not _is_stock(method)]
-        self.known = self._by_name(options, settings)
-        if not self.known and tried and any(map(trajectory.leaps, tried.sigmas, tried.sigmas[1:])):
-            self.known = _sampler_note(_name(self._sampler))
+        self._replaced = [method for method in methods if is_foreign(method)]
+        self.known = self._by_name(options, widgets)
 
         self._suspects: dict[str, str] = {}  # by the innermost type of wrapper that would show them
         self._reached: set[str] = set()  # the types that this pass came through
@@ -96,50 +81,41 @@ class Rivals:
         self._ran: set[int] = set()  # the blocks that have done work in this call of the network
         self._calls: list[int] = []  # how many ran, in each call of this pass
         self._extremes: dict[tuple[Branch, ...], tuple[int, int]] = {}  # the fewest and the most, for each pass
-        self._sigma: float | None = None
 
-    def _by_name(self, options: ModelOptions, settings: Sequence[Setting]) -> str | None:
+    def _by_name(self, options: ModelOptions, widgets: Sequence[Widget]) -> str | None:
         transformer = options["transformer_options"]
-        names = [_name(options.get("model_function_wrapper")), *transformer]
+        names = [short_name(options.get("model_function_wrapper")), *transformer]
         names += [key for keyed in transformer.get("wrappers", {}).values() for key, listed in keyed.items() if listed]
-        loaders = [one.owner for one in settings if _THRESHOLD.fullmatch(one.name) and one.value > 0]
+        loaders = [one.owner for one in widgets if _THRESHOLD.fullmatch(one.name) and one.value > 0]
         for note, candidates in (
             (_cache_note, names),
-            (_left_behind, [f"{_pack(method)} {_name(method)}" for method in self._replaced]),
+            (_left_behind, [f"{_in_pack(method)} {short_name(method)}" for method in self._replaced]),
         ):
             if found := _KNOWN.search(" ".join(map(str, candidates))):
                 return note(found[0])
         return _cache_note(f"in {loaders[0]}") if loaders else None
 
-    def in_sampler(self, trajectory: Trajectory, sigma: float) -> str | None:
-        before, self._sigma = self._sigma, sigma
-        return _sampler_note(_name(self._sampler)) if before and trajectory.leaps(before, sigma) else None
-
     @contextmanager
     def watching(self, options: ModelOptions, wrap: Wrap) -> Iterator[None]:
-        """Nothing is added to a model that no other pack has touched."""
         transformer = options["transformer_options"]
         wrappers = {kind: transformer["wrappers"].get(kind, {}) for kind in _AROUND_THE_NETWORK}
         found = {kind: [str(key) for key in keyed if key != COMPILE_KEY] for kind, keyed in wrappers.items()}
         if "model_function_wrapper" in options:
-            found[WrappersMP.APPLY_MODEL].append(_name(options["model_function_wrapper"]))
+            found[WrappersMP.APPLY_MODEL].append(short_name(options["model_function_wrapper"]))
         self._suspects = {kind: " or ".join(names) for kind, names in found.items() if names}
         for kind in self._suspects:
             wrap(kind, partial(self._note_reached, kind))
 
         hooks = transformer.get("patches_replace", {}).get("dit", {}).values()
-        around_the_run = [
-            key
-            for kind in _AROUND_THE_RUN
-            for key, listed in transformer["wrappers"].get(kind, {}).items()
-            if listed and key != KEY
-        ]
-        names = {*map(_name, [*self._replaced, *hooks]), *self._suspects.values()} or set(map(str, around_the_run))
+        names = {*map(short_name, [*self._replaced, *hooks]), *self._suspects.values()}
+        if not names:  # a wrapper around the sampler may yet replace a forward
+            around_the_sampler = transformer["wrappers"].get(WrappersMP.SAMPLER_SAMPLE, {})
+            names = {str(key) for key, listed in around_the_sampler.items() if listed}
         self._inside = " or ".join(sorted(names))
         with ExitStack() as handles:
             if self._inside and COMPILE_KEY not in wrappers[WrappersMP.APPLY_MODEL]:  # hooks would break its graph
                 wrap(WrappersMP.APPLY_MODEL, self._count_blocks)
-                stock = [block for block in self._blocks if _is_stock(type(block))]  # not an adapter's added ones
+                stock = [block for block in self._blocks if not is_foreign(block)]  # not an adapter's added ones
                 for index, block in enumerate(stock or self._blocks):
                     for layer in block.modules():
                         if hasattr(layer, "in_features"):
@@ -167,7 +143,7 @@ class Rivals:
         if not computed:
             return None
         if bypassed := self._ever_reached - reached:
-            return _cache_note(self._suspects[min(bypassed)])
+            return _cache_note(self._suspects[min(bypassed, key=_AROUND_THE_NETWORK.index)])
         self._ever_reached |= reached
         if calls:
             calls += self._extremes.get(tuple(computed), ())

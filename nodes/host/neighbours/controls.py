@@ -5,6 +5,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from .objects import is_stock
+
 
 class _Needed(BaseException):
     """Not an Exception, so that no handler on the way out takes it for a fault."""
@@ -33,7 +35,7 @@ def show_level(control: Any, x: Tensor, timestep: Tensor, options: dict[str, Any
 
     It cannot mind seeing a level twice, as ComfyUI calls it once or twice a step, depending on free memory.
     """
-    if getattr(control.get_control, "__module__", "").startswith("comfy."):
+    if is_stock(control.get_control):
         return True
     costly = any(isinstance(member, nn.Module) for one in chain_of(control) for member in vars(one).values())
     try:

@@ -1,8 +1,6 @@
 import js from "@eslint/js";
 
-const browser = "CSS document LiteGraph requestAnimationFrame setInterval setTimeout URL URLSearchParams window".split(
-  " ",
-);
+const browser = "console CSS document LiteGraph requestAnimationFrame setTimeout URL URLSearchParams window".split(" ");
 
 export default [
   js.configs.recommended,

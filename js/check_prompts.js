@@ -1,5 +1,5 @@
 /** Makes Check's two prompts, and tells when an uncached run can serve again. */
-import { widgetOf } from "./graph.js";
+import { sourceOf, widgetOf } from "./graph.js";
 import { CACHES, isCache } from "./presets.js";
 
 /** Sets widgets in a prompt and in the workflow that goes with it, so that a saved picture reopens as what made it. */
@@ -22,20 +22,33 @@ function matters(node, name) {
   return !node.constructor.nodeData?.output_node || node.inputs.some((input) => input.name === name);
 }
 
-/** Gives a function that writes down all that the uncached result of one of this workflow's prompts depends on. */
-export function uncachedKeys({ active, prompt }) {
-  const queued = active.filter(({ id }) => id in prompt).sort((a, b) => a.id.localeCompare(b.id));
+/** A text with {a|b} wildcards is sent differently each time, so this gives it as it was typed. */
+function asTyped(place, name, sent) {
+  const { value } = sourceOf(place, place.node.findInputSlot(name))?.widget ?? widgetOf(place.node, name) ?? {};
+  return typeof sent === "string" && typeof value === "string" && value.includes("{") ? value : sent;
+}
+
+/**
+ * Writes down all that the uncached result of `output` depends on. `key` is for that prompt as the artist set it,
+ * and `keyOf` for any that was queued from it.
+ */
+export function uncachedKeys(active, output) {
+  const queued = active.filter(({ id }) => id in output).sort((a, b) => a.id.localeCompare(b.id));
   const names = queued.map(({ id, node }) => {
-    const { inputs } = prompt[id];
+    const { inputs } = output[id];
     return Object.keys(inputs).filter((name) => inputs[name] !== "" && matters(node, name));
   });
-  return (graph, fingerprints = {}) =>
+  const written = (graph, fingerprints, read) =>
     JSON.stringify(
-      queued.map(({ id }, i) => [
-        id,
-        graph[id]?.type,
-        fingerprints[id],
-        names[i].map((name) => [name, graph[id]?.inputs[name]]),
+      queued.map((place, i) => [
+        place.id,
+        graph[place.id]?.class_type,
+        fingerprints[place.id],
+        names[i].map((name) => [name, read(place, name, graph[place.id]?.inputs[name])]),
       ]),
     );
+  return {
+    key: written(output, {}, asTyped),
+    keyOf: (graph, fingerprints = {}) => written(graph, fingerprints, (place, name, sent) => sent),
+  };
 }

@@ -21,7 +21,7 @@ export const commands = [
   },
   {
     id: "OriCache.Check",
-    label: "Check the cache against an uncached run",
+    label: "Check the speed-up against the original",
     function() {
       showSidebar();
       check();

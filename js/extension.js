@@ -1,30 +1,10 @@
 import { app } from "../../scripts/app.js";
 import { commands } from "./commands.js";
 import { addStylesheet, letBoxesScroll } from "./element.js";
-import { addPanel, visiblePanels } from "./panel.js";
-import { server, watchServer } from "./prompts.js";
-import { addSidebar, visibleSidebar } from "./sidebar.js";
-import { activeTab, rememberQueuedPrompts } from "./tabs.js";
-import { Workflow } from "./workflow.js";
-
-// No event covers every way in which a widget's value or wire can change, so the panels also look for themselves.
-const REDRAW_MS = 200;
-let drawPending = false;
-
-function draw() {
-  drawPending = false;
-  const tab = activeTab();
-  const panels = tab ? [...visiblePanels(), ...visibleSidebar()] : [];
-  if (!panels.length) return;
-  watchServer();
-  const workflow = new Workflow(tab);
-  for (const drawPanel of panels) drawPanel(workflow);
-}
-
-function drawSoon() {
-  if (!drawPending) requestAnimationFrame(draw);
-  drawPending = true;
-}
+import { addPanel } from "./panel.js";
+import { readPresets } from "./presets.js";
+import { redraw } from "./redraw.js";
+import { addSidebar } from "./sidebar.js";
 
 app.registerExtension({
   name: "oricache",
@@ -38,12 +18,10 @@ app.registerExtension({
     addStylesheet("style.css");
   },
   setup() {
-    rememberQueuedPrompts();
     letBoxesScroll();
     addSidebar();
-    server.onChange = drawSoon;
-    window.addEventListener("click", ({ target }) => target.closest?.(".oricache") && drawSoon());
-    setInterval(drawSoon, REDRAW_MS);
   },
+  beforeRegisterNodeDef: (_, definition) => readPresets(definition),
   nodeCreated: addPanel,
+  afterConfigureGraph: redraw,
 });

@@ -27,10 +27,12 @@ export function foldingBar(node) {
     if (node.graph) node.expandToFitContent();
   }
 
+  let heightFolded;
+  /** The widgets take the node's spare room first, so that it grows no more than it must. */
   function toggle() {
-    const spare = node.size[1] - node.computeSize()[1];
     node.showAdvanced = !node.showAdvanced;
-    node.setSize([node.size[0], node.computeSize()[1] + Math.max(spare, 0)]);
+    if (node.showAdvanced) heightFolded = node.size[1];
+    node.setSize([node.size[0], Math.max(heightFolded ?? node.size[1], node.computeSize()[1])]);
   }
 
   fold();

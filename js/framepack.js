@@ -23,14 +23,18 @@ function plannedLength(node) {
 
 function player(node) {
   const part = new Player(LATENT_SECONDS);
-  return { root: part.root, height: 120, draw: (run) => part.draw(run, plannedLength(node)) };
+  function draw(workflow) {
+    const runs = workflow.runsOf(node);
+    part.draw(runs.find(({ status }) => status === "running") ?? runs.at(-1), plannedLength(node));
+  }
+  return { root: part.root, height: 120, draw };
 }
 
 function caption(node) {
   const root = element("div", "framepack-panel");
   const onExecuted = node.onExecuted;
   node.onExecuted = function (output) {
-    root.textContent = `Last run: ${output.text?.[0] ?? ""}`;
+    root.textContent = `Last run: ${output?.text?.[0] ?? ""}`;
     return onExecuted?.call(this, output);
   };
   return { root, height: 16, draw() {} };

@@ -1,6 +1,7 @@
 /** Plays a run's finished sections from their filmstrips, and stops the run on request. */
 import { assign, element } from "./element.js";
-import { previewUrl, requestStop } from "./prompts.js";
+import { redraw } from "./redraw.js";
+import { previewUrl, requestStop } from "./server.js";
 
 const write = (target, textContent) => assign(target, { textContent });
 
@@ -28,7 +29,7 @@ export class Player {
   #stop = element("button", "framepack-stop", "Stop and keep");
   #controls = element("div", "framepack-controls", this.#play, this.#seek, this.#time);
   #strips = new Map(); // the run's images, by their place in playback order
-  #playing = true;
+  #chosen = null; // whether the artist wants it played
   #advancing = false;
   #latentSeconds;
   #run;
@@ -38,40 +39,45 @@ export class Player {
     this.#latentSeconds = latentSeconds;
     this.#stop.title = "Ends the run after the current section, and passes on the video so far.";
     this.#stop.addEventListener("click", () => requestStop(this.#run));
-    this.#play.addEventListener("click", () => (this.#playing = !this.#playing));
+    this.#play.addEventListener("click", () => (this.#chosen = !this.#playing));
     this.#seek.addEventListener("input", () => {
-      this.#playing = false;
+      this.#chosen = false;
       this.#drawFrame();
     });
     this.#seek.addEventListener("pointerdown", (event) => event.stopPropagation()); // or the node is dragged
   }
 
+  /** By itself, it plays only while the job runs. */
+  get #playing() {
+    return this.#chosen ?? this.#run?.status === "running";
+  }
+
   draw(run, plannedLength) {
-    if (run?.id !== this.#run?.id) this.#strips.clear();
+    if (run?.id !== this.#run?.id) [this.#strips, this.#chosen] = [new Map(), null];
     this.#run = run;
     write(this.#length, plannedLength);
     write(this.#progress, progress(run));
     write(this.#play, this.#playing ? "Pause" : "Play");
     assign(this.#stop, { disabled: run?.status !== "running" || run.stop_requested });
-    for (const part of [this.#screen, this.#progress]) part.classList.toggle("framepack-outdated", Boolean(run?.outdated));
 
     const places = run?.previews ?? [];
     for (const place of places) {
-      if (!this.#strips.has(place)) this.#strips.set(place, Object.assign(element("img", ""), { src: previewUrl(run, place) }));
+      if (!this.#strips.has(place)) this.#strips.set(place, Object.assign(element("img", ""), { src: previewUrl(run, place), onload: redraw }));
     }
     assign(this.#screen, { hidden: !places.length });
     assign(this.#controls, { hidden: !places.length || run.video.frames < 2 });
     if (!places.length) return;
     assign(this.#seek, { max: String(run.video.frames - 1) });
     this.#drawFrame();
-    if (!this.#advancing) setTimeout(() => this.#advance(), 1000 * this.#latentSeconds);
+    if (this.#advancing || !this.#playing) return;
+    setTimeout(() => this.#advance(), 1000 * this.#latentSeconds);
     this.#advancing = true;
   }
 
-  /** It goes on by itself only while it plays on screen. The next `draw` starts it again. */
+  /** It goes on by itself only while it plays in the open graph. The next `draw` starts it again. */
   #advance() {
     this.#advancing = false;
-    if (!this.#playing || !this.#run?.previews.length || !this.root.offsetParent) return;
+    if (!this.#playing || !this.#run?.previews.length || !this.root.isConnected) return;
     this.#seek.value = (this.#seek.valueAsNumber + 1) % this.#run.video.frames;
     this.draw(this.#run, this.#length.textContent);
   }

@@ -31,7 +31,21 @@ export function nodeAt(id) {
   return node;
 }
 
-export const nameOf = (id) => `${nodeAt(id)?.title || "Node"} #${id}`;
+function titleOf({ node, outer }) {
+  const title = node.title || "Node";
+  return outer ? `${title} in ${titleOf(outer)}` : title;
+}
+
+/** By its title and its subgraph's. Nodes that share both are numbered. */
+export function nameOf(id) {
+  const all = places();
+  const place = all.find((one) => one.id === id);
+  if (!place) return "A deleted node";
+  const title = titleOf(place);
+  const namesakes = all.filter((one) => titleOf(one) === title).map((one) => one.id);
+  namesakes.sort((a, b) => a.localeCompare(b, "en", { numeric: true })); // the graph's own order changes at a click
+  return namesakes.length > 1 ? `${title} (${namesakes.indexOf(id) + 1})` : title;
+}
 
 /** The input that a bypassed node hands on to this output. */
 function bypassSlot(node, slot, type) {
@@ -73,43 +87,6 @@ function outputOf(place, slot, type, left) {
 export function sourceOf(place, slot, type = place.node.inputs[slot]?.type, left = LONGEST_DETOUR) {
   const id = place.node.inputs[slot]?.link;
   return id == null ? undefined : follow(place.node.graph.getLink(id), place.outer, type, left);
-}
-
-const movesByItself = (widget) =>
-  widget?.linkedWidgets?.some(({ value }) => /^(randomize|increment|decrement)/.test(value));
-
-/** A copy, as some packs change their widgets' objects in place. An array is wrapped, or it would pass for a link. */
-function snapshot(value) {
-  if (typeof value !== "object") return value;
-  try {
-    return JSON.parse(JSON.stringify(Array.isArray(value) ? { __value__: value } : value));
-  } catch {
-    return undefined; // it refers to itself
-  }
-}
-
-function read(place) {
-  const [inputs, moving] = [{}, []];
-  const take = (name, { value }) => (inputs[name] = snapshot(value));
-  for (const widget of place.node.widgets ?? []) {
-    if (widget.name && widget.options?.serialize !== false) take(widget.name, widget);
-  }
-  for (const [slot, { name }] of place.node.inputs.entries()) {
-    const source = sourceOf(place, slot);
-    if (source?.place) inputs[name] = [source.place.id, source.slot];
-    else if (source) take(name, source.widget);
-    if (movesByItself(source?.widget?.linkedWidgets ? source.widget : widgetOf(place.node, name))) moving.push(name);
-  }
-  return { type: place.node.comfyClass, inputs, moving };
-}
-
-/**
- * The prompt that queueing now would send, by node id, with the inputs that move at each run listed in `moving`.
- * The editor's own `graphToPrompt` will not do for a mere look: it uploads paintings and takes webcam pictures.
- */
-export function readPrompt(all = places()) {
-  const queued = all.filter((place) => isActive(place) && !place.node.isVirtualNode);
-  return Object.fromEntries(queued.map((place) => [place.id, read(place)]));
 }
 
 export function asOneUndoStep(change) {

@@ -1,21 +1,17 @@
-/**
- * The panel on a node: a column of parts, each `{ root, height, draw(workflow) }`.
- * It holds nothing of its own. Each draw reads the node's widgets and the workflow's runs.
- */
+/** The panel on a node: a column of parts. It holds nothing of its own, and reads the widgets and the last results. */
 import { app } from "../../scripts/app.js";
 import { checkBar } from "./check.js";
 import { assign, element, remount } from "./element.js";
 import { foldingBar, isUnfolded } from "./folding.js";
-import { nameOf, nodeAt } from "./graph.js";
+import { nameOf } from "./graph.js";
+import { guarded, keepDrawing } from "./parts.js";
 import { CACHES, presetBar, USUAL_PRESETS } from "./presets.js";
-import { server } from "./prompts.js";
 import { PATCH } from "./samplers.js";
 import { sheetView } from "./sheet.js";
-import { activeTab } from "./tabs.js";
-import { Timeline } from "./timeline.js";
+import { lastRunAt, Timeline } from "./timeline.js";
+import { OFF } from "./workflow.js";
 
-const [WIDTH, MARGINS] = [360, 26];
-const NO_RUN = "Run the graph to see the time saved and the steps skipped.";
+const [WIDTH, SHEET_WIDTH, MARGINS] = [360, 720, 26];
 const ROLES = {
   idle: "No sampler takes its model from this node, so it does nothing. Wire it to one.",
   overridden: "A later Patch Model overrides this one, so its settings do nothing.",
@@ -29,115 +25,89 @@ function paperPresets(node) {
     assign(bar.root, { hidden: !isUnfolded(node) });
     bar.draw();
   }
-  return { ...bar, draw };
+  return { ...bar, draw, isShown: () => isUnfolded(node) };
 }
 
-function uncachedWarning(workflow) {
+function wiringWarnings(workflow, node) {
+  if (workflow.isOff(node)) return [OFF];
+  if (node.type !== PATCH) return [];
   const names = workflow.uncachedSamplers().map(({ id }) => nameOf(id));
-  if (!names.length) return "";
-  return `${names.join(", ")} ${names.length > 1 ? "run" : "runs"} uncached. Try “Speed up this workflow”, in the canvas menu.`;
+  const left = `Not sped up: ${names.join(", ")}. Try “Speed up this workflow”, in the canvas menu.`;
+  return [ROLES[workflow.roleOf(node)], names.length && left];
 }
 
 function ownRuns(node, height) {
-  const timeline = new Timeline(height);
-  return timeline.asPart((workflow) => {
-    const runs = workflow.runsOf(node);
-    const inUse = node.type !== PATCH || node.mode || runs.some((run) => !run.outdated);
-    const role = inUse ? "" : ROLES[workflow.roleOf(node)];
-    const warnings = [role, node.type === PATCH && uncachedWarning(workflow)];
-    return { runs, lead: runs.length || role ? "" : NO_RUN, warning: warnings.filter(Boolean).join("\n") };
+  return new Timeline(height).asPart((workflow) => {
+    const [runs, warnings] = [workflow.runsOf(node), wiringWarnings(workflow, node)];
+    const hint = "Run the graph to see the time saved and the steps skipped.";
+    return { runs, lead: runs.length || warnings[0] ? "" : workflow.awaited(hint), warnings };
   });
 }
 
 function reportedRuns(node) {
   return new Timeline(220).asPart((workflow) => {
-    const reports = workflow.reportsOf(node);
-    const overviews = reports.map((report) => report.overview).join("\n");
-    const lead = reports.length ? overviews.trim() : "The report appears here once the graph has run.";
-    return { runs: reports.flatMap((report) => report.runs), lead, detailed: true };
+    const [reports, off] = [workflow.outputsOf(node, workflow.results.reports), workflow.isOff(node)];
+    const overviews = reports.filter((one) => one.overview).map((one) => `${lastRunAt(one.time)}\n${one.overview}`);
+    const hint = reports.length || off ? "" : workflow.awaited("The report appears here once the graph has run.");
+    const runs = reports.flatMap((report) => report.runs);
+    return { runs, lead: overviews.join("\n") || hint, warnings: [off && OFF], detailed: true };
   });
 }
 
-function oneRow(...bars) {
+function buttons(node) {
+  const bars = [checkBar(), foldingBar(node)];
   const root = element("div", "oricache-buttons oricache-joined", ...bars.map((bar) => bar.root));
-  return { root, height: bars[0].height, draw: (workflow) => bars.forEach((bar) => bar.draw(workflow)) };
+  return { root, height: bars[0].height, draw: () => bars.forEach((bar) => bar.draw()) };
 }
 
-function cacheParts(node) {
-  const presets = presetBar(USUAL_PRESETS, () => [node]);
-  return [
-    presets,
-    paperPresets(node),
-    oneRow(checkBar(), foldingBar(node)),
-    ownRuns(node, node.comfyClass === PATCH ? 130 : 172),
-  ];
-}
+const CACHE_PARTS = [
+  (node) => presetBar(USUAL_PRESETS, () => [node]),
+  paperPresets,
+  buttons,
+  (node) => ownRuns(node, node.comfyClass === PATCH ? 110 : 140),
+];
 
+/** By node type, the functions that make its parts. */
 const PARTS = {
-  ...Object.fromEntries(Object.keys(CACHES).map((type) => [type, cacheParts])),
-  OriCacheReport: (node) => [reportedRuns(node)],
-  OriCacheCompare: (node) => [foldingBar(node), sheetView(node)],
-  OriCacheCompareResults: (node) => [sheetView(node)],
+  ...Object.fromEntries(Object.keys(CACHES).map((type) => [type, CACHE_PARTS])),
+  OriCacheReport: [reportedRuns],
+  OriCacheCompare: [foldingBar, sheetView],
+  OriCacheCompareResults: [sheetView],
 };
-const additions = new Map(); // by node type
 const panels = new WeakMap(); // by node
 
-/** `make(node)` gives a part for the foot of the panel, whose `draw` takes the node's running or latest run. */
-export const extendPanel = (type, make) => additions.set(type, make);
+/** `make(node)` gives a part for the foot of the panel. */
+export const extendPanel = (type, make) => (PARTS[type] = [...(PARTS[type] ?? []), make]);
 
-function addedParts(node) {
-  const part = additions.get(node.comfyClass)?.(node);
-  if (!part) return [];
-  part.root.style.minHeight = `${part.height}px`;
-  function draw(workflow) {
-    const runs = workflow.runsOf(node);
-    part.draw(runs.find(({ status }) => status === "running") ?? runs.at(-1));
-  }
-  return [{ root: part.root, height: part.height, draw }];
-}
-
-/** A new node may get the id of one that has gone. */
-function disownOldRuns(node) {
-  const tab = activeTab();
-  for (const prompt of server.prompts.filter(({ id }) => tab?.prompts.has(id))) {
-    for (const run of prompt.outcome?.runs ?? []) if (nodeAt(run.node) === node) tab.orphans.add(run.id);
-  }
+function partsOnScreen() {
+  return (app.canvas.graph?.nodes ?? []).filter((node) => panels.has(node)).flatMap((node) => {
+    const { root, parts } = panels.get(node);
+    remount(node, root);
+    return parts;
+  });
 }
 
 export function addPanel(node) {
-  const parts = [...(PARTS[node.comfyClass]?.(node) ?? []), ...addedParts(node)];
-  if (!parts.length) return;
+  const makers = PARTS[node.comfyClass];
+  if (!makers) return;
+  const parts = makers.map((make) => guarded(() => make(node)));
   const root = element("div", "oricache", ...parts.map((part) => part.root));
-  const height = () => parts.reduce((sum, part) => sum + (part.root.hidden ? 0 : part.height), MARGINS);
   const widget = node.addDOMWidget("oricache_panel", "oricache", root, {
-    getMinHeight: height,
+    getMinHeight: () => parts.reduce((sum, part) => sum + part.height(), MARGINS),
     hideOnZoom: false,
     hideInPanel: true,
     serialize: false, // keeps it out of the API prompt
   });
   widget.serialize = false; // and out of the saved workflow
 
-  const { computeSize, onAdded } = node;
-  node.computeSize = function (...args) {
-    const size = computeSize.apply(this, args);
-    size[0] = Math.max(size[0], ...parts.map((part) => part.width ?? WIDTH));
-    return size;
-  };
-  node.onAdded = function (...args) {
-    onAdded?.apply(this, args);
-    disownOldRuns(node);
-  };
-  node.setSize(node.computeSize());
+  // A new node's size. One from a workflow then takes the size that it was saved at.
+  const [width, height] = node.computeSize();
+  const hasSheet = makers.includes(sheetView);
+  node.setSize([Math.max(width, hasSheet ? SHEET_WIDTH : WIDTH), height + (hasSheet ? 260 : 30)]);
   // The panel of a Report or a comparison stands in for its picture.
-  if (PARTS[node.comfyClass] && !CACHES[node.comfyClass]) {
+  if (hasSheet || makers.includes(reportedRuns)) {
     Object.assign(node, { hideOutputImages: true, onDrawBackground() {} }); // one for each renderer
   }
-
-  panels.set(node, (workflow) => {
-    remount(node, root);
-    for (const part of parts) part.draw(workflow);
-  });
+  panels.set(node, { root, parts });
+  keepDrawing(partsOnScreen);
 }
-
-/** The function that draws each panel in the graph on screen. */
-export const visiblePanels = () => (app.canvas.graph?.nodes ?? []).map((node) => panels.get(node)).filter(Boolean);

@@ -2,47 +2,26 @@
 import { assign, button, element } from "./element.js";
 import { asOneUndoStep, isWired, places, setWidgets, widgetOf } from "./graph.js";
 
-const SHARED = { cache_order: 1, alpha: 0.5, max_consecutive_skips: 0 };
-const ORICACHE = { ...SHARED, score: "combined", start_percent: 0, end_percent: 1 };
-const ARCACHE = { ...SHARED, first_section: "cached", watched_tokens: "history" };
 const ABOUT = {
-  tuned: "Each preset from quality to draft is faster, and further from the uncached result.",
+  tuned: "Each preset from quality to draft is faster, and further from the original.",
   paper: "The published rule. How many steps it skips depends on the model.",
 };
 
 export const USUAL_PRESETS = ["quality", "balanced", "fast", "draft"];
 
-const FRAMEPACK = {
-  samples: true,
-  uncached: { delta: 0 },
-  presets: {
-    off: { delta: 0 },
-    quality: { delta: 0.05, method: "tuned", ...ARCACHE },
-    balanced: { delta: 0.1, method: "tuned", ...ARCACHE },
-    fast: { delta: 0.2, method: "tuned", ...ARCACHE },
-    draft: { delta: 0.3, method: "tuned", ...ARCACHE },
-    "paper slow": { delta: 0.1, method: "paper", ...ARCACHE },
-    "paper fast": { delta: 0.3, method: "paper", ...ARCACHE },
-  },
-};
-
 /** By node type. `uncached` is what Check sets to have every step computed. */
 export const CACHES = {
-  OriCachePatchModel: {
-    uncached: { calibrate: true },
-    presets: {
-      off: { tau: 0 },
-      quality: { tau: 0.75, method: "tuned", ...ORICACHE },
-      balanced: { tau: 1.5, method: "tuned", ...ORICACHE },
-      fast: { tau: 3, method: "tuned", ...ORICACHE },
-      draft: { tau: 6, method: "tuned", ...ORICACHE },
-      "paper 1.5": { tau: 1.5, method: "paper", ...ORICACHE, cache_order: 0 },
-      "paper 3.0": { tau: 3, method: "paper", ...ORICACHE, cache_order: 0 },
-    },
-  },
-  ARCacheFramePackSampler: FRAMEPACK,
-  ARCacheFramePackOneFrame: FRAMEPACK,
+  OriCachePatchModel: { uncached: { calibrate: true } },
+  ARCacheFramePackSampler: { uncached: { delta: 0 }, samples: true },
+  ARCacheFramePackOneFrame: { uncached: { delta: 0 }, samples: true },
 };
+
+/** The server sends a node's presets with its threshold's input. */
+export function readPresets({ name, input }) {
+  if (!Object.hasOwn(CACHES, name)) return;
+  const inputs = Object.values({ ...input.required, ...input.optional });
+  CACHES[name].presets = inputs.find(([, options]) => options?.presets)[1].presets;
+}
 
 export const isCache = (node) => Object.hasOwn(CACHES, node.type);
 

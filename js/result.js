@@ -5,7 +5,7 @@ import { allCaches, presetBar, USUAL_PRESETS } from "./presets.js";
 import { wipe } from "./wipe.js";
 
 const OFFER = "This model is unusual: its profile would change which steps are computed.";
-const NOTHING = "The workflow saves or previews no picture, video or sound after a cached sampler.";
+const NOTHING = "The workflow saves or previews no picture, video or sound after a sped-up sampler.";
 
 /** `result` is the server's answer. `useProfiles` is null if there is none to offer. */
 export function showResult({ times, notes, pairs }, tryPreset, useProfiles) {

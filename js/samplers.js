@@ -57,5 +57,3 @@ export function isCovered(place, slots) {
   const { acting, bare } = patchesAbove(place, slots);
   return acting.size > 0 && !bare;
 }
-
-export const usesModel = (node) => takes(node, CARRIES_MODEL) && !node.outputs.every(({ type }) => type === "MODEL");

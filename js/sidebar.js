@@ -2,81 +2,76 @@
 import { app } from "../../scripts/app.js";
 import { checkBar } from "./check.js";
 import { commands, SIDEBAR } from "./commands.js";
-import { button, element, note, setChildren, write } from "./element.js";
+import { assign, button, element, note, setChildren, write } from "./element.js";
 import { nameOf } from "./graph.js";
+import { guarded, keepDrawing } from "./parts.js";
 import { allCaches, isCache, presetBar, takesPreset, USUAL_PRESETS } from "./presets.js";
-import { server } from "./prompts.js";
 import { isCovered } from "./samplers.js";
-import { Timeline } from "./timeline.js";
+import { lastRunAt, Timeline } from "./timeline.js";
 
-/** What to say of a sampler that has no run to show. */
-function state(workflow, place) {
-  const last = workflow.lastRun(place.id);
-  if (last?.outdated === false && workflow.ranUncached(place.id)) return "ran uncached";
-  if (!isCache(place.node) && !isCovered(place)) return "has no cache";
-  return workflow.ranUncached(place.id) ? "ran uncached, before the workflow was changed" : "has not run yet";
+/** Not those of a sampler that has since run without the cache. */
+const lastRuns = ({ runs, results }) => runs.filter(({ sampler }) => !(sampler in results.without));
+
+function wiredSettings() {
+  const root = note("oricache-wired");
+  function draw(workflow) {
+    const fixed = workflow.places.filter(({ node }) => isCache(node) && !takesPreset(node, "balanced"));
+    write(root, fixed.map(({ id }) => `${nameOf(id)} has a wired setting, so presets leave it alone.`).join("\n"));
+  }
+  return { root, draw };
 }
 
-function lastRun(workflow) {
-  const runs = workflow.runs();
-  const latest = server.prompts.find((prompt) =>
-    runs.some(({ sampler }) => workflow.lastRun(sampler).prompt === prompt),
-  );
-  const total = latest && !latest.running && latest.outcome.total;
-  return { runs, total: total ? `In all: ${total}` : "", outdated: runs.some((run) => run.outdated) };
+function total() {
+  const [time, text] = [note("oricache-time"), element("div", "oricache-total")];
+  const root = element("div", "", time, text);
+  function draw({ results }) {
+    assign(root, { hidden: !results.total });
+    write(time, results.total ? lastRunAt(results.total.time) : "");
+    write(text, results.total?.text ?? "");
+  }
+  return { root, draw };
+}
+
+/** What to say of a sampler that has no run to show. */
+function state({ results }, place) {
+  if (place.id in results.without) return `was not sped up in its ${lastRunAt(results.without[place.id], "last run")}`;
+  if (!isCache(place.node) && !isCovered(place)) return "is not sped up";
+  return results.running ? "is waiting for its turn" : "has no run to show yet";
+}
+
+function samplersWithoutRuns() {
+  const root = element("div", "oricache-others");
+  function draw(workflow) {
+    const sampled = new Set(lastRuns(workflow).map(({ sampler }) => sampler));
+    const left = workflow.results.state === "known" ? workflow.samplers.filter(({ id }) => !sampled.has(id)) : [];
+    const rows = left.map((_, index) => root.children[index] ?? element("div", "oricache-other"));
+    for (const [index, place] of left.entries()) write(rows[index], `${nameOf(place.id)} ${state(workflow, place)}.`);
+    setChildren(root, rows);
+  }
+  return { root, draw };
+}
+
+function timeline() {
+  return new Timeline(160).asPart((workflow) => {
+    const elsewhere = workflow.elsewhere.map((run) => ({ ...run, name: "Running for another workflow, or the API" }));
+    const runs = [...elsewhere, ...lastRuns(workflow)];
+    const hint = `${workflow.active.some(({ node }) => isCache(node)) ? "Run" : "Speed up and run"} the graph to see the time saved.`;
+    return { runs, lead: runs.length ? "" : workflow.awaited(hint), named: true };
+  });
 }
 
 function makePanel() {
   const run = (id) => commands.find((command) => command.id === id).function;
   const actions = [button("Speed up this workflow", run("OriCache.SpeedUp")), button("Remove", run("OriCache.Remove"))];
-  const [presets, check] = [presetBar(["off", ...USUAL_PRESETS], allCaches), checkBar()];
-  const [wired, total] = [note("oricache-wired"), element("div", "oricache-total")];
-  const [others, timeline] = [element("div", "oricache-others"), new Timeline(160)];
-  const rows = new Map(); // by sampler
+  const presets = () => presetBar(["off", ...USUAL_PRESETS], allCaches);
+  const parts = [presets, wiredSettings, checkBar, total, samplersWithoutRuns, timeline].map(guarded);
   const root = element("div", "oricache oricache-sidebar", element("h2", "", "OriCache"));
-  root.append(
-    element("div", "oricache-buttons", ...actions),
-    presets.root,
-    wired,
-    check.root,
-    total,
-    others,
-    timeline.root,
-  );
-
-  function drawOthers(workflow, runs) {
-    const without = workflow.samplers.filter(({ id }) => !runs.some(({ sampler }) => sampler === id));
-    for (const place of without) {
-      if (!rows.has(place.id)) rows.set(place.id, element("div", "oricache-other"));
-      write(rows.get(place.id), `${nameOf(place.id)} ${state(workflow, place)}.`);
-    }
-    setChildren(
-      others,
-      without.map(({ id }) => rows.get(id)),
-    );
-  }
-
-  function draw(workflow) {
-    presets.draw();
-    check.draw(workflow);
-    const fixed = workflow.places.filter(({ node }) => isCache(node) && !takesPreset(node, "balanced"));
-    write(wired, fixed.map(({ id }) => `${nameOf(id)} has a wired setting, so presets leave it alone.`).join("\n"));
-    const last = lastRun(workflow);
-    write(total, last.total);
-    total.classList.toggle("outdated", last.outdated);
-    drawOthers(workflow, last.runs);
-    const lead = last.runs.length
-      ? ""
-      : `${allCaches().length ? "Run" : "Speed up and run"} the graph to see the time saved.`;
-    timeline.draw({ runs: last.runs, lead, named: true });
-  }
-
-  return { root, draw };
+  root.append(element("div", "oricache-buttons", ...actions), ...parts.map((part) => part.root));
+  return { root, partsOnScreen: () => (root.isConnected ? parts : []) };
 }
 
-let panel;
-
 export function addSidebar() {
+  let panel;
   app.extensionManager.registerSidebarTab({
     id: SIDEBAR,
     type: "custom",
@@ -88,9 +83,7 @@ export function addSidebar() {
       panel ??= makePanel();
       container.style.height = "100%";
       container.replaceChildren(panel.root);
+      keepDrawing(panel.partsOnScreen);
     },
   });
 }
-
-/** The function that draws it, if it is open. */
-export const visibleSidebar = () => (panel?.root.isConnected ? [panel.draw] : []);

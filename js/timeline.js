@@ -1,49 +1,53 @@
 /** Shows runs. An update redraws only the rows that it changes. */
-import { element, note, scrollingBox, setChildren, write } from "./element.js";
+import { isOriginal } from "./check.js";
+import { assign, element, note, scrollingBox, setChildren, write } from "./element.js";
 import { nameOf } from "./graph.js";
 import { Row } from "./row.js";
 
-const BOXES = "■ computed step  □ skipped step";
 const BARS = {
-  tuned: {
-    legend: "Taller bars: harder to predict",
-    describe: (share) => `Its prediction missed by ${share}% of what repeating the last step would.`,
-  },
-  paper: {
-    legend: "Taller bars: more change since the last computed step",
-    describe: (share) => `The change is ${share}% of the threshold.`,
-  },
+  tuned: (share) => `Its prediction missed by ${share}% of what repeating the last step would.`,
+  paper: (share) => `The change is ${share}% of the threshold.`,
 };
 
+/** `time` is in seconds since 1970. */
+export function lastRunAt(time, words = "Last run") {
+  const date = new Date(1000 * time);
+  const day = date.toDateString() === new Date().toDateString() ? "" : ` on ${date.toLocaleDateString()}`;
+  return `${words}${day} at ${date.toLocaleTimeString()}`;
+}
+
+function setup(run) {
+  const when = lastRunAt(run.started, ["running", "lost"].includes(run.status) ? "Started" : "Last run");
+  return [when, run.setup, run.model, run.reused && "reused since"].filter(Boolean).join(" · ");
+}
+
 function caveat(run) {
-  if (run.status === "lost") return "ComfyUI cannot be reached, so this run may have ended.";
-  if (run.forCheck) return "This is Check's uncached run.";
-  return run.outdated ? "The workflow has changed since this run." : "";
+  if (run.status === "lost") return "This run may have ended.";
+  return isOriginal(run.prompt) ? "This is Check's run of the original." : "";
 }
 
 class RunView {
   #sampler = note("oricache-sampler");
   #headline = element("div", "oricache-headline");
   #setup = note("oricache-setup");
-  #caveat = element("div", "oricache-warning oricache-outdated");
+  #caveat = element("div", "oricache-warning oricache-caveat");
   #notes = element("div", "oricache-warning oricache-notes");
   #body = element("div", "oricache-rows");
   #details = note("oricache-details");
   #rows = new Map(); // by section
   #layout;
   #steps;
-  #head = element("div", "oricache-head", this.#sampler, this.#headline, this.#caveat, this.#notes, this.#setup);
+  #head = element("div", "oricache-head", this.#sampler, this.#setup, this.#headline, this.#caveat, this.#notes);
   root = element("div", "oricache-run", this.#head, this.#body, this.#details);
 
   /** Returns the row that is being sampled, if any. */
   draw(run, named, detailed) {
-    write(this.#sampler, named ? nameOf(run.sampler) : "");
+    write(this.#sampler, named ? (run.name ?? nameOf(run.sampler)) : "");
     write(this.#headline, run.status === "lost" ? "The connection was lost" : run.headline);
     write(this.#caveat, caveat(run));
     write(this.#notes, run.notes.join("\n"));
-    write(this.#setup, `${run.model}, ${run.setup}${run.reused ? " · from an earlier run" : ""}`);
+    write(this.#setup, setup(run));
     write(this.#details, detailed ? run.details : "");
-    this.root.classList.toggle("outdated", run.outdated || run.status === "lost");
     this.#body.hidden = run.computed === null;
     this.#layOut(run, named);
     if (this.#steps !== run.steps) this.#drawRows(run);
@@ -60,7 +64,7 @@ class RunView {
       : Array.from({ length: run.sections }, (_, section) => ({ section }));
     this.#rows.clear();
     const lines = order.flatMap(({ section, prompt }, place) => {
-      const row = new Row(named || order.length > 1, BARS[run.settings.method].describe);
+      const row = new Row(named || order.length > 1, BARS[run.settings.method]);
       this.#rows.set(section, row);
       const label = order.length > 1 ? [element("span", "oricache-section", `${place + 1}`)] : [];
       const steps = run.restored?.includes(section) ? element("span", "oricache-note", "restored") : row.root;
@@ -84,6 +88,7 @@ class RunView {
 export class Timeline {
   #warning = element("div", "oricache-warning oricache-wiring");
   #lead = element("div", "oricache-lead");
+  #bars = element("div", "");
   #legend = note("oricache-legend");
   #views = new Map();
   #followed;
@@ -91,21 +96,24 @@ export class Timeline {
   constructor(height) {
     this.height = height;
     this.root = scrollingBox(height);
+    const key = (kind) => [element("span", `oricache-key ${kind}`), `${kind} step`];
+    this.#legend.append(...key("computed"), ...key("skipped"), this.#bars);
   }
 
-  /** As a part of a panel. `content(workflow)` gives what `draw` takes. */
+  /** As a part of a panel. `content(workflow)` gives what `#draw` takes. */
   asPart(content) {
-    return { root: this.root, height: this.height, draw: (workflow) => this.draw(content(workflow)) };
+    return { root: this.root, height: this.height, draw: (workflow) => this.#draw(content(workflow), workflow.trouble) };
   }
 
-  draw({ runs, lead = "", warning = "", detailed = false, named = runs.length > 1 }) {
+  #draw({ runs, lead, warnings = [], detailed = false, named = runs.length > 1 }, trouble) {
     const keyOf = (run) => [run.sampler, run.id, run.sections].join();
     this.#views = new Map(runs.map((run) => [keyOf(run), this.#views.get(keyOf(run)) ?? new RunView()]));
     const active = runs.map((run) => this.#views.get(keyOf(run)).draw(run, named, detailed)).find(Boolean);
-    const legends = new Set(runs.filter((run) => run.computed !== null).map((run) => BARS[run.settings.method].legend));
-    write(this.#warning, warning);
+    const legends = new Set(runs.filter((run) => run.computed !== null).map((run) => run.legend));
+    write(this.#warning, [trouble, ...warnings].filter(Boolean).join("\n"));
     write(this.#lead, lead);
-    write(this.#legend, legends.size ? [BOXES, ...legends].join("\n") : "");
+    write(this.#bars, [...legends].join("\n"));
+    assign(this.#legend, { hidden: !legends.size });
     const views = [...this.#views.values()].map((view) => view.root);
     setChildren(this.root, [this.#warning, this.#lead, ...views, this.#legend]);
     if (active && active !== this.#followed) this.#follow(active);

@@ -1,8 +1,9 @@
-/** Two results under a wipe: the uncached one on the left, and the cached one on the right. */
+/** Two results under a wipe: the original on the left, and the sped-up one on the right. */
 import { button, element } from "./element.js";
-import { fileUrl } from "./prompts.js";
+import { fileUrl } from "./server.js";
 
 const SIDES = ["uncached", "cached"];
+const WORDS = { uncached: "original", cached: "sped up" };
 const MOST_DRIFT = 0.02; // seconds; under a frame
 const MOST_CATCHING_UP = 0.25; // seconds; a larger drift takes a seek
 
@@ -25,7 +26,7 @@ function playerControls(players, hasSound) {
     const action = players[heard].paused ? "play" : "pause";
     for (const player of players) player[action]()?.catch(() => {}); // a pause may overtake a play
   });
-  const sounds = SIDES.map((side, index) => button(`Hear ${side}`, () => hear(index)));
+  const sounds = SIDES.map((side, index) => button(`Hear ${WORDS[side]}`, () => hear(index)));
   function hear(index) {
     heard = index;
     for (const [side, player] of players.entries()) {
@@ -50,7 +51,7 @@ function playerControls(players, hasSound) {
 }
 
 function frame(media) {
-  const labels = SIDES.map((side) => element("span", `oricache-side ${side}`, side));
+  const labels = SIDES.map((side) => element("span", `oricache-side ${side}`, WORDS[side]));
   const divider = slider("Wipe", { min: 0, max: 100, value: 50 });
   const root = element("div", "oricache-wipe", ...media, ...labels, element("div", "oricache-divider"), divider);
   divider.addEventListener("input", () => root.style.setProperty("--wipe", `${divider.value}%`));

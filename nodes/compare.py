@@ -7,7 +7,9 @@ from comfy_api.latest import io, ui
 from .caching.settings import OriCacheSettings
 from .comparing.comparison import MIN_PSNR, TAUS, compare, parse_taus
 from .comparing.sampling import Job
-from .reporting.store import COMPARE_NODE, running_digest
+from .reporting.guard import harmless
+from .reporting.prompt import COMPARE_NODE, running_digest
+from .reporting.store import show
 from .widgets import CATEGORY, advanced_inputs, forecast_inputs, optional, profile_input, seed_input, with_defaults
 
 
@@ -18,7 +20,7 @@ class OriCacheCompare(io.ComfyNode):
             node_id=COMPARE_NODE,
             display_name="OriCache Compare",
             category=CATEGORY,
-            description="Samples one seed uncached and at a few values of τ, to show what each saves and costs.",
+            description="Samples one seed as the original and at a few values of τ, to show what each saves and costs.",
             search_aliases=["cache test", "find tau", "cache benchmark", "psnr", "side by side"],
             inputs=optional(
                 [
@@ -40,7 +42,7 @@ class OriCacheCompare(io.ComfyNode):
                         min=0.0,
                         max=100.0,
                         step=0.5,
-                        tooltip="How close to the uncached result a τ must stay to be chosen, in dB.",
+                        tooltip="How close to the original a τ must stay to be chosen, in dB.",
                     ),
                     seed_input(io.ControlAfterGenerate.fixed),
                     io.Int.Input("steps", default=28, min=1, max=10000, tooltip="As for KSampler."),
@@ -64,7 +66,7 @@ class OriCacheCompare(io.ComfyNode):
                 ]
             ),
             outputs=[
-                io.Image.Output("sheet", tooltip="Each τ beside the uncached result and just fewer steps."),
+                io.Image.Output("sheet", tooltip="Each τ beside the original and just fewer steps."),
                 io.Float.Output(
                     "tau",
                     tooltip="The largest τ that was close enough and beat fewer steps, or 0. For OriCache Patch Model.",
@@ -79,7 +81,10 @@ class OriCacheCompare(io.ComfyNode):
         inputs = with_defaults(cls, given)
         taus, min_psnr = inputs.pop("taus"), inputs.pop("min_psnr")
         chosen = {field.name: inputs.pop(field.name) for field in fields(OriCacheSettings) if field.name in inputs}
-        key = running_digest(ignored="min_psnr")
+        key = None
+        with harmless("tell whether this comparison was made before"):
+            key = running_digest(ignored="min_psnr")
         sheet, tau = compare(Job(**inputs), parse_taus(taus), OriCacheSettings(**chosen), min_psnr, key)
         image, text = sheet.image(), sheet.text()
-        return io.NodeOutput(image, tau, text, ui=ui.PreviewImage(image).as_dict() | {"text": [text]})
+        show(output := ui.PreviewImage(image).as_dict() | {"text": [text]})
+        return io.NodeOutput(image, tau, text, ui=output)

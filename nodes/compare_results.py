@@ -1,6 +1,7 @@
 from comfy_api.latest import io, ui
 
 from .comparing.results import Result, compare_results
+from .reporting.store import show
 from .widgets import CATEGORY
 
 
@@ -29,4 +30,5 @@ class OriCacheCompareResults(io.ComfyNode):
     def execute(cls, reference: Result, result: Result) -> io.NodeOutput:
         sheet = compare_results(reference, result)
         image, text = sheet.image(), sheet.text()
-        return io.NodeOutput(image, text, ui=ui.PreviewImage(image).as_dict() | {"text": [text]})
+        show(output := ui.PreviewImage(image).as_dict() | {"text": [text]})
+        return io.NodeOutput(image, text, ui=output)

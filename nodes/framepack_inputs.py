@@ -7,6 +7,7 @@ from comfy_api.latest import io
 
 from .caching.settings import ARCacheSettings
 from .framepack.sampling.job import Recipe
+from .reporting.presets import ARCACHE_PRESETS
 from .widgets import forecast_inputs, seed_input
 
 
@@ -51,6 +52,7 @@ def sampling_inputs() -> list[io.Input]:
             max=5.0,
             step=0.01,
             tooltip="Higher skips more; 0 is off. With tuned, 0.10 computes 17 of 25 steps and 0.30 only 9.",
+            extra_dict={"presets": ARCACHE_PRESETS},
         ),
         *forecast_inputs(),
         io.Float.Input(

@@ -4,6 +4,7 @@ from comfy_api.latest import io
 
 from .caching.settings import MAX_TAU, OriCacheSettings
 from .host.patch import patch_model
+from .reporting.presets import ORICACHE_PRESETS
 from .reporting.store import PATCH_NODE
 from .widgets import CATEGORY, advanced_inputs, forecast_inputs, optional, profile_input
 
@@ -19,12 +20,13 @@ class OriCachePatchModel(io.ComfyNode):
             max=MAX_TAU,
             step=0.05,
             tooltip="Higher skips more; 0 is off. With tuned, 1.5 computes about 13 of 28 Euler steps.",
+            extra_dict={"presets": ORICACHE_PRESETS},
         )
         calibrate = io.Boolean.Input(
             "calibrate",
             default=OriCacheSettings.calibrate,
             advanced=True,
-            tooltip="Computes every step, and measures a profile. Check does this in its uncached run.",
+            tooltip="Computes every step, and measures a profile. Check does this when it runs the original.",
         )
         return io.Schema(
             node_id=PATCH_NODE,

@@ -1,10 +1,14 @@
-import json
 from typing import Any
 
+import torch
 from comfy_api.latest import io, ui
 
-from .reporting.report import as_chart, as_text, total
-from .reporting.store import REPORT_NODE, Prompt
+from .caching.log import Log
+from .reporting.guard import harmless
+from .reporting.prompt import REPORT_NODE, executing
+from .reporting.report import as_chart, as_json, as_text
+from .reporting.results import latest
+from .reporting.store import show
 from .widgets import CATEGORY
 
 
@@ -17,7 +21,7 @@ class OriCacheReport(io.ComfyNode):
             category=CATEGORY,
             description="Tells the time that the cache saved on a latent, and which steps were skipped.",
             search_aliases=["cache report", "cache stats", "skipped steps", "arcache report"],
-            inputs=[io.Latent.Input("samples", tooltip="Any latent. Every cached run that led to it is reported.")],
+            inputs=[io.Latent.Input("samples", tooltip="Any latent. Every sped-up run that led to it is reported.")],
             outputs=[
                 io.String.Output("text", tooltip="The record in words."),
                 io.String.Output("json", tooltip="The whole record, step by step."),
@@ -29,16 +33,14 @@ class OriCacheReport(io.ComfyNode):
 
     @classmethod
     def execute(cls, samples: Any) -> io.NodeOutput:
-        runs = Prompt.running().runs_behind(cls.hidden.unique_id)
-        records = [run.record for run in runs]
-        text, chart = as_text(records), as_chart(records)
-        measured = [run for run in runs if run.record.profile]
-        data = json.dumps(
-            {
-                "runs": [record.as_dict() for record in records],
-                "total": total(records),
-                "profile": measured[-1].record.profile if measured else None,
-                "profiles": {run.patch_node: run.record.profile for run in measured},
-            }
-        )
-        return io.NodeOutput(text, data, chart, ui=ui.PreviewImage(chart).as_dict() | {"text": [text], "json": [data]})
+        text, data, chart, preview, log = "", as_json([]), torch.ones(1, 8, 8, 3), {}, Log()
+        with harmless("make the report", log):  # an output that fails would keep the others from being saved
+            nodes = executing()
+            runs = latest().behind(nodes[0]) if nodes else []
+            records = [run.record for run in runs]
+            data, text = as_json(runs), as_text(records)
+            chart = as_chart(records)
+            preview = ui.PreviewImage(chart).as_dict()
+        text = "\n\n".join(filter(None, [text, *log.notes]))
+        show({})
+        return io.NodeOutput(text, data, chart, ui=preview | {"text": [text], "json": [data]})

@@ -36,7 +36,7 @@ def forecast_inputs() -> list[io.Input]:
             options=list(METHODS),
             default=CacheSettings.method,
             advanced=True,
-            tooltip="tuned stays closer to the uncached result. paper is the published rule, which for OriCache "
+            tooltip="tuned stays closer to the original. paper is the published rule, which for OriCache "
             "needs cache order 0. The paper presets set all of it.",
         ),
     ]

@@ -12,7 +12,7 @@ from aiohttp import web
 from ..reporting.history import Started, started
 from ..reporting.record import Record, duration
 from ..reporting.report import count_text
-from ..reporting.store import Prompt, server
+from ..reporting.store import server
 from .fidelity import IDENTICAL, decibels
 from .files import Closeness, closeness, kind_of
 
@@ -59,9 +59,10 @@ def _files(prompt: Started, node: str) -> list[File]:
 
 def _result_nodes(cached: Started) -> list[str]:
     """The nodes after a cached sampler that gave files: first those that save, and those after the most stages."""
-    prompt = Prompt.of(cached.item)
-    stages = {node: len(prompt.runs_behind(node)) for node in cached.outputs if _files(cached, node)}
-    nodes = [node for node in stages if stages[node] and not prompt.node(node)["class_type"].startswith("OriCache")]
+    shown = {node: cached.shown_as(node) for node in cached.outputs if _files(cached, node)}
+    stages = {node: len(cached.results.behind(shown[node])) for node in shown}
+    kinds = cached.results.prompt.kinds
+    nodes = [node for node in stages if stages[node] and not str(kinds[shown[node]]).startswith("OriCache")]
     return sorted(nodes, key=lambda node: (_files(cached, node)[0]["type"] != "output", -stages[node]))
 
 
@@ -77,7 +78,7 @@ def _pairs(uncached: Started, cached: Started, notes: list[str]) -> Iterator[dic
                 notes.append(f"{result['filename']} could not be compared: {error}.")
                 continue
             yield {
-                "node": Prompt.of(cached.item).graph.get_display_node_id(node),
+                "node": cached.shown_as(node),
                 "name": f"{number} of {len(both)}" if len(both) > 1 else "",
                 "kind": kind_of(_path(result)),
                 "uncached": reference,
@@ -91,14 +92,15 @@ def _pairs(uncached: Started, cached: Started, notes: list[str]) -> Iterator[dic
 def _times(uncached: list[Record], cached: list[Record], notes: list[str]) -> str:
     """Of sampling alone: ComfyUI does the rest once, for whichever run comes first."""
     if not (uncached and cached):
-        return "No sampler ran through the cache."
+        return "No sampler was sped up."
     if any(getattr(record, "restored", None) for record in uncached + cached):
         return "The times cannot be compared, as sections were restored from an earlier run."
     slow, fast = (sum(one.seconds - one.seconds_loading for one in records) for records in (uncached, cached))
     if (loading := sum(one.seconds_loading for one in uncached + cached)) >= SHORTEST_LOADING:
         notes.append(f"The times leave out {duration(loading)} of loading the model.")
-    count = f" ({count_text(cached)})" if count_text(cached) else ""
-    return f"Sampling took {duration(slow)} uncached and {duration(fast)} cached: {slow / fast:.1f}× as fast{count}."
+    took = f"The original took {duration(slow)} to sample, and the sped-up run {duration(fast)}"
+    ratio = f": {slow / fast:.1f}× as fast" if fast else ""
+    return f"{took}{ratio}. {count_text(cached)}".strip()
 
 
 def compare_prompts(uncached: Started, cached: Started) -> dict[str, Any]:

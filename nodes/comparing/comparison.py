@@ -14,6 +14,7 @@ from torch import Tensor
 from ..caching.settings import MAX_TAU, OriCacheSettings
 from ..host.patch import patch_model, without_caches
 from ..host.schedule import ModelPatcher
+from ..reporting.presets import preset_of
 from ..reporting.record import Record
 from .fidelity import Media, Spot, measure, view
 from .sampling import Job, Sampled
@@ -125,8 +126,10 @@ def _row(job: Job, trial: Trial, uncached: Sampled, reference: Media) -> tuple[R
 
     closeness: list[float] = []
     computed, evaluations = sum(one.computed for one in trial.records), sum(len(one.steps) for one in trial.records)
-    cached, spot = cell(f"τ = {trial.tau:g}", f"{computed} of {evaluations} computed", trial.cached, None)
-    first = Cell("uncached", [f"{uncached.evaluations} computed, {uncached.seconds:.2f} s"], view(reference, spot))
+    preset = preset_of(trial.records[0].settings) if trial.records else None
+    title = f"τ = {trial.tau:g}" + (f", {preset}" if preset else "")
+    cached, spot = cell(title, f"{computed} of {evaluations} computed", trial.cached, None)
+    first = Cell("original", [f"{uncached.evaluations} computed, {uncached.seconds:.2f} s"], view(reference, spot))
     cells = [first, cached]
     if fewer := trial.fewer:
         cells.append(cell(f"just fewer steps: {fewer.steps}", f"{fewer.evaluations} computed", fewer, spot)[0])
@@ -135,7 +138,7 @@ def _row(job: Job, trial: Trial, uncached: Sampled, reference: Media) -> tuple[R
 
 def _notes(trials: list[Trial], reference: Media) -> list[str]:
     records = [record for trial in trials for record in trial.records]
-    notes = [f"τ = {t.tau:g}: {r.headline()}." for t in trials for r in t.records if r.computed == len(r.steps)]
+    notes = [f"τ = {t.tau:g}: {r.headline()}" for t in trials for r in t.records if r.computed == len(r.steps)]
     notes += [note for record in records for note in record.notes]
     if not records:
         notes.append("Nothing was skipped: this guider samples in a way that the cache cannot see.")
@@ -151,7 +154,8 @@ def _measured(job: Job, taus: list[float], settings: OriCacheSettings, key: str 
     uncached, trials = _sample(job, taus, settings)
     reference = job.decode(uncached)
     rows = {trial.tau: _row(job, trial, uncached, reference) for trial in trials}
-    measured = _Measured(weakref.ref(job.model), rows, _notes(trials, reference), reference.pictures is not None)
+    notes = [job.recipe(), *_notes(trials, reference)]
+    measured = _Measured(weakref.ref(job.model), rows, notes, reference.pictures is not None)
     if key:
         _latest[key] = measured
     return measured

@@ -74,6 +74,18 @@ class Job:
         name = self.sampler_name if self.sampler is None else None  # KSampler drops a sigma for some names
         return comfy.samplers.KSampler(self.model, steps, "cpu", name, self.scheduler, self.denoise).sigmas
 
+    def recipe(self) -> str:
+        """What is sampled, for the artist to hold against their own sampler."""
+        cfg = self.guider.cfg if type(self.guider) is comfy.samplers.CFGGuider else None
+        parts = [
+            f"{self.steps} steps, {self.scheduler}, denoise {self.denoise:g}"
+            if self.sigmas is None
+            else f"{len(self.sigmas) - 1} steps from the connected sigmas",
+            self.sampler_name if self.sampler is None else "the connected sampler",
+            f"CFG {cfg:g}" if isinstance(cfg, int | float) else "the connected guider",
+        ]
+        return f"Measured with {', '.join(parts)} and seed {self.seed}. It may not hold for a sampler set otherwise."
+
     def schedule(self) -> Tensor:
         return self._scheduled(self.steps) if self.sigmas is None else self.sigmas
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from comfy.model_patcher import ModelPatcher
 from comfy_execution.graph_utils import is_link
+from comfy_execution.progress import get_progress_state
 from comfy_execution.utils import get_executing_context
 from torch import Tensor, nn
 
-from ..reporting.store import PATCH_NODE, Prompt
+from ..reporting.store import PATCH_NODE
 from .passes import KEY
 
 # Inputs that bring no change to the model. Behind a latent or a picture lie other samplers, with their own patches.
@@ -35,15 +36,15 @@ def in_graph() -> Iterator[Setting]:
     """Of the nodes that feed the running sampler's model, guider and conditioning."""
     if not (context := get_executing_context()):
         return
-    prompt, waiting, seen = Prompt.running(), [context.node_id], {context.node_id}
+    graph, waiting, seen = get_progress_state().dynprompt, [context.node_id], {context.node_id}
     while waiting:
-        node = prompt.node(node_id := waiting.pop())
+        node = graph.get_node(node_id := waiting.pop())
         for name, value in node.get("inputs", {}).items():
             if is_link(value):
                 if value[0] not in seen and not any(word in name.lower() for word in _ELSEWHERE):
                     seen.add(value[0])
                     waiting.append(value[0])
-                value = prompt.node(value[0]).get("inputs", {}).get("value")  # if it is a primitive
+                value = graph.get_node(value[0]).get("inputs", {}).get("value")  # if it is a primitive
             if _is_number(value) and node_id != context.node_id and node["class_type"] not in _OURS_OR_REMOVED:
                 yield Setting(node["class_type"], name, value)
 

@@ -1,16 +1,16 @@
 """A run's log with its settings and times, and how they are put in words and in JSON."""
 
 import math
+import time
 import uuid
 from collections import Counter
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ..caching.log import Log, Step
 from ..caching.reasons import Reason
 from ..caching.settings import CacheSettings
-
-_SYMBOLS = {"tau": "τ", "delta": "δ", "alpha": "α", "cache_order": "cache order"}  # as the widgets show them
+from .presets import in_words, preset_of
 
 
 def duration(seconds: float) -> str:
@@ -22,9 +22,9 @@ def duration(seconds: float) -> str:
     return f"{whole} s" if whole >= 10 else f"{seconds:.{1 if seconds >= 1 else 2}f} s"
 
 
-def savings(seconds: float, saved: float | None, count: str) -> str:
-    estimate = f", about {duration(saved)} saved" if saved and saved >= 0.005 else ""
-    return f"{duration(seconds)}{estimate}" + (f" ({count})" if count else "")
+def savings(seconds: float, saved: float | None) -> str:
+    estimate = f", and saved about {duration(saved)}" if saved and saved >= 0.005 else ""
+    return f"Took {duration(seconds)}{estimate}."
 
 
 def _finite(number: float | None) -> float | None:
@@ -48,6 +48,7 @@ class Record(Log):
     seconds_loading: float = field(default=0.0, compare=False)  # the part of `seconds` that readied the model
     pieces: int = 1  # how many short runs a report has joined into this one
     sampler_steps: int = field(init=False)  # a step may take several evaluations
+    started: float = field(default_factory=time.time, compare=False)
 
     # For the editor alone.
     id: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
@@ -67,8 +68,13 @@ class Record(Log):
         return all(step.reason is not Reason.RIVAL for step in self.steps)
 
     @property
+    def planned(self) -> int:
+        """The evaluations that the run will have made if it finishes."""
+        return max(self.expected, len(self.steps))
+
+    @property
     def unit(self) -> str:
-        return "model calls" if max(self.expected, len(self.steps)) > self.sampler_steps else "steps"
+        return "model call" if max(self.expected, len(self.steps)) > self.sampler_steps else "step"
 
     def _why_none_skipped(self) -> str:
         """Any reason but those that every run has: it is what left nothing to skip."""
@@ -81,42 +87,28 @@ class Record(Log):
             return "the score reached the threshold at every step; raise the threshold to skip"
         return reason.value
 
-    def count(self) -> str:
-        if not self.counted:
-            return ""
-        of_steps = "" if self.unit == "steps" else f", in a run of {self.sampler_steps} steps"
-        return f"{self.computed} of {len(self.steps)} {self.unit} computed{of_steps}"
-
     def headline(self) -> str:
-        saved = savings(self.seconds, self.seconds_saved, self.count())
+        took, done = savings(self.seconds, self.seconds_saved), len(self.steps)
         if self.status != "finished":
-            return f"{saved} so far" if self.status == "running" else f"{saved}, then stopped"
-        if not self.steps:
-            return "nothing skipped: the sampler made no model evaluation that the cache could see"
+            place = f"{self.unit} {done}" + (f" of {self.planned}" if self.pieces == 1 else "")
+            if self.status == "running":
+                return f"{place.capitalize()}, after {duration(self.seconds)}." if done else "Starting."
+            return f"Stopped {f'at {place}' if done else 'before its first step'}, after {duration(self.seconds)}."
+        if not done:
+            return (
+                f"{took} No steps, and nothing skipped: the sampler made no model evaluation that the cache could see."
+            )
         if not self.counted:
-            return f"{saved}: {Reason.RIVAL.value}, and only it knows how many steps ran"
-        if self.computed == len(self.steps):
-            return f"{saved}, nothing skipped: {self._why_none_skipped()}"
-        return saved
-
-    def setup(self, whole: bool = False) -> str:
-        """The threshold and the method, then the settings that are not at their defaults, or all of them."""
-        words: list[str] = []
-        for one in fields(self.settings):
-            value, name = getattr(self.settings, one.name), _SYMBOLS.get(one.name, one.name)
-            text = f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"
-            if one.name in ("tau", "delta"):
-                words.insert(0, text)
-            elif one.name == "method":
-                words.append(value)
-            elif one.name in ("calibrate", "profile"):
-                words += ["calibrating" if one.name == "calibrate" else "with a profile"] * bool(value)
-            elif whole or value != one.default:
-                words.append(text)
-        return ", ".join(words)
+            return f"{took} Steps are not counted: {Reason.RIVAL.value}, and only it knows how many ran."
+        count = f"{self.computed} of {done} {self.unit}s computed"
+        if self.unit != "step":
+            count += f", in a run of {self.sampler_steps} steps"
+        if self.computed == done:
+            count += f", and nothing skipped: {self._why_none_skipped()}"
+        return f"{took} {count}."
 
     def summary(self) -> str:
-        return " ".join([f"{self.cache} on {self.model} ({self.setup()}): {self.headline()}.", *self.notes])
+        return " ".join([f"{self.cache} on {self.model} ({in_words(self.settings)}): {self.headline()}", *self.notes])
 
     def bar(self, step: Step) -> float | None:
         """What a timeline draws over the step: the score in thresholds, or the forecast's miss."""
@@ -150,9 +142,10 @@ class Record(Log):
 
     def as_dict(self) -> dict[str, Any]:
         return {
-            **{name: getattr(self, name) for name in ("cache", "model", "probe", "sections", "profile")},
+            **{name: getattr(self, name) for name in ("cache", "model", "probe", "sections", "profile", "started")},
             "playback": self.playback_rows(),
             "settings": asdict(self.settings),
-            "setup": self.setup(),
+            "setup": in_words(self.settings),
+            "preset": preset_of(self.settings),
             **self.progress(),
         }

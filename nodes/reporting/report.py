@@ -1,6 +1,7 @@
-"""A run's record as text and as a chart."""
+"""Runs as text, as JSON and as a chart."""
 
 import itertools
+import json
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
@@ -10,11 +11,13 @@ from torch import Tensor
 from ..caching.log import Step
 from ..caching.reasons import Reason
 from .canvas import ACCENT, FAINT, INK, LINE, MARGIN, Canvas, wrapped
-from .record import Record, savings
+from .presets import in_words
+from .record import Record, duration, savings
+from .results import Filed
 
 NO_RUN = (
-    "No cached run made this latent. Connect samples to a latent from a sampler whose model comes through "
-    "OriCache Patch Model, or from ARCache FramePack Sampler."
+    "No sped-up sampler made this latent. A report covers the samplers whose model comes through "
+    "OriCache Patch Model, and ARCache FramePack Sampler."
 )
 BOXES = "Filled: a computed step. Hollow: a skipped one."
 LEGENDS = {
@@ -72,7 +75,7 @@ def details(record: Record) -> str:
     for number, step in enumerate(record.steps, 1):
         by_fate[_fate(step)].append(number)
     fates = [f"{fate}: {_spans(numbers)}" for fate, numbers in by_fate.items()]
-    return "\n".join([f"Settings: {record.setup(whole=True)}", f"Probe: {record.probe}", *fates])
+    return "\n".join([f"Settings: {in_words(record.settings, whole=True)}", f"Probe: {record.probe}", *fates])
 
 
 def total(records: list[Record]) -> dict[str, Any]:
@@ -85,27 +88,42 @@ def total(records: list[Record]) -> dict[str, Any]:
 
 
 def count_text(records: list[Record]) -> str:
+    """A sentence, or nothing where another cache acted."""
     sums = total(records)
-    unit = next((one.unit for one in records if one.unit != "steps"), "steps")
-    return "" if sums["computed"] is None else f"{sums['computed']} of {sums['evaluations']} {unit} computed"
+    unit = next((one.unit for one in records if one.unit != "step"), "step")
+    return "" if sums["computed"] is None else f"{sums['computed']} of {sums['evaluations']} {unit}s computed."
 
 
 def total_text(records: list[Record]) -> str:
     sums = total(records)
-    return savings(sums["seconds"], sums["seconds_saved"], count_text(records))
+    if records[-1].status != "finished":
+        return f"Stopped after {duration(sums['seconds'])}."
+    return f"{savings(sums['seconds'], sums['seconds_saved'])} {count_text(records)}".strip()
 
 
 def overview(records: list[Record]) -> str:
     """What there is to say of the runs together: nothing, if there is just one."""
     if len(records) < 2:
         return "" if records else NO_RUN
-    return f"Total of {len(records)} runs: {total_text(records)}."
+    return f"Total of {len(records)} runs: {total_text(records)}"
 
 
 def as_text(records: list[Record]) -> str:
     records = folded(records)
     runs = [f"{one.summary()}\n{details(one)}".strip() for one in records]
     return "\n\n".join(filter(None, [overview(records), *runs]))
+
+
+def as_json(runs: list[Filed]) -> str:
+    measured = [run for run in runs if run.record.profile]
+    return json.dumps(
+        {
+            "runs": [run.record.as_dict() for run in runs],
+            "total": total([run.record for run in runs]),
+            "profile": measured[-1].record.profile if measured else None,
+            "profiles": {run.patch_node: run.record.profile for run in measured},
+        }
+    )
 
 
 def _rows(record: Record) -> list[list[Step]]:

@@ -114,6 +114,22 @@ class ScriptedClip:
         return torch.full((frames, 48, 64, 3), level), {"waveform": tone[None, None], "sample_rate": 16000}
 
 
+class ScriptedWait:
+    """Holds a job outside its samplers."""
+
+    RETURN_TYPES, FUNCTION = ("LATENT",), "wait"
+
+    @classmethod
+    def INPUT_TYPES(cls):
+        return {"required": {"fail": ("BOOLEAN", {"default": False})}, "optional": {"after": ("IMAGE",)}}
+
+    def wait(self, fail, after=None):
+        _wait_at("wait")
+        if fail:
+            raise RuntimeError("The script failed.")
+        return ({"samples": torch.zeros(1, 4, 8, 8)},)
+
+
 class ScriptedStartLoop:
     """As Start Loop in ComfyUI after 0.30: it runs copies of the body, and takes the wires off End Loop."""
 
@@ -145,5 +161,5 @@ class ScriptedEndLoop:
 
 
 NODE_CLASS_MAPPINGS = {
-    node.__name__: node for node in (ScriptedSampler, ScriptedClip, ScriptedStartLoop, ScriptedEndLoop)
+    node.__name__: node for node in (ScriptedSampler, ScriptedClip, ScriptedWait, ScriptedStartLoop, ScriptedEndLoop)
 }

@@ -41,12 +41,16 @@ class VideoRecord(Record):
         self.sections = self.video.done
         self.playback = [row for row in self.playback if row[0] < self.sections]
 
+    @property
+    def planned(self) -> int:
+        return max(self.expected - self.expected * len(self.restored) // max(self.sections, 1), len(self.steps))
+
     def headline(self) -> str:
-        sampled = super().headline() if self.steps or self.status != "finished" else "nothing sampled"
+        sentences = [f"{self.place_in_batch}."] if self.place_in_batch else []
         if self.restored:
-            restored = f"{len(self.restored)} of {self.video.sections} sections restored from an earlier run"
-            sampled = f"{restored}; the rest: {sampled}" if self.steps else f"{restored}, {sampled}"
-        return f"{self.place_in_batch}: {sampled}" if self.place_in_batch else sampled
+            sentences.append(f"{len(self.restored)} of {self.video.sections} sections restored from an earlier run.")
+        sampled = self.steps or self.status != "finished"
+        return " ".join([*sentences, super().headline() if sampled else "Nothing was sampled."])
 
     def as_dict(self) -> dict[str, Any]:
         return super().as_dict() | {"restored": list(self.restored), "video": dict(vars(self.video))}

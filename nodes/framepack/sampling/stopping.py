@@ -5,7 +5,10 @@ from collections import Counter
 from comfy_execution.utils import get_executing_context
 
 from ...caching.settings import ARCacheSettings
-from ...reporting.store import Prompt, reporting
+from ...reporting.guard import harmless
+from ...reporting.prompt import executing
+from ...reporting.results import latest
+from ...reporting.store import reporting
 from .record import VideoRecord
 
 _stops: Counter[str] = Counter()  # by node
@@ -24,10 +27,13 @@ def count_stop() -> None:
 
 def follows_a_stop(settings: ARCacheSettings) -> bool:
     """Whether a sampler that feeds this one was stopped in this prompt. If so, this one reports an empty run."""
-    if not (context := get_executing_context()):
-        return False
-    behind = Prompt.running().runs_behind(context.node_id)
-    if not any(run.record.stop_requested and run.prompt_id == context.prompt_id for run in behind):
+    stopped = False
+    with harmless("tell whether an earlier sampler was stopped"):
+        if nodes := executing():
+            results = latest()
+            own = [run for run in results.behind(nodes[0]) if run.prompt_id == results.prompt.id]
+            stopped = any(run.record.stop_requested for run in own)
+    if not stopped:
         return False
     count_stop()
     record = VideoRecord("ARCache", "FramePack", settings, expected=0, probe="none")

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ...caching.settings import ARCacheSettings
+from ...reporting.guard import harmless
 from ...reporting.store import announce, reporting
 from ..resume.keeper import Keeper
 from ..sections import FORWARD, Section
@@ -105,7 +106,8 @@ class _VideoMaker:
         self._kept = slice(first, stop)
         progress.before = max(job.known - first, 0)
         progress.frames = stop - first - progress.before
-        self.record.previews[(section.frames.start - job.known) // job.window] = filmstrip(latent)
+        with harmless("preview a section", self.record):
+            self.record.previews[(section.frames.start - job.known) // job.window] = filmstrip(latent)
         announce(self.record)
 
     def _note_stop(self) -> None:

@@ -85,7 +85,8 @@ class Check {
     }
     const data = await app.graphToPrompt();
     const { key, keyOf } = uncachedKeys(active, data.output);
-    const reusable = this.#uncached?.key === key && (await promptWith(this.#uncached.id));
+    const earlier = this.#uncached?.key === key && (await promptWith(this.#uncached.id));
+    const reusable = earlier?.runs?.length ? earlier : null;
     if (reusable) {
       // A text with {a|b} wildcards comes out differently each time.
       data.output = { ...this.#uncached.output, ...Object.fromEntries(caches.map(({ id }) => [id, data.output[id]])) };

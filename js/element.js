@@ -18,6 +18,8 @@ export const note = (className) => element("div", `oricache-note ${className}`);
 /** Hides the target while it has nothing to say. */
 export const write = (target, text) => assign(target, { textContent: text, hidden: !text });
 
+export const sentenceByLine = (text) => text.replaceAll(". ", ".\n");
+
 export function scrollingBox(height, ...children) {
   const box = element("div", "oricache-box", ...children);
   box.style.minHeight = `${height}px`; // the Vue renderer sizes by content

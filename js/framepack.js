@@ -1,11 +1,9 @@
 /** FramePack's parts of the panel: the player on both samplers, and what the nodes before them did. */
 import { app } from "../../scripts/app.js";
 import { addStylesheet, element } from "./element.js";
-import { Player } from "./framepack_player.js";
+import { LATENT_SECONDS, Player } from "./framepack_player.js";
 import { isWired, widgetOf } from "./graph.js";
 import { extendPanel } from "./panel.js";
-
-const LATENT_SECONDS = 4 / 30;
 
 /** Null if a wire gives the value. */
 const valueOf = (node, name) => (isWired(node, name) ? null : widgetOf(node, name)?.value);
@@ -22,7 +20,7 @@ function plannedLength(node) {
 }
 
 function player(node) {
-  const part = new Player(LATENT_SECONDS);
+  const part = new Player();
   function draw(workflow) {
     const runs = workflow.runsOf(node);
     part.draw(runs.find(({ status }) => status === "running") ?? runs.at(-1), plannedLength(node));

@@ -3,6 +3,8 @@ import { assign, element } from "./element.js";
 import { redraw } from "./redraw.js";
 import { previewUrl, requestStop } from "./server.js";
 
+export const LATENT_SECONDS = 4 / 30;
+
 const write = (target, textContent) => assign(target, { textContent });
 
 function ending({ status, stop_requested, video }) {
@@ -31,12 +33,10 @@ export class Player {
   #strips = new Map(); // the run's images, by their place in playback order
   #chosen = null; // whether the artist wants it played
   #advancing = false;
-  #latentSeconds;
   #run;
   root = element("div", "framepack-panel", this.#screen, element("div", "framepack-side", this.#length, this.#progress, this.#controls, this.#stop));
 
-  constructor(latentSeconds) {
-    this.#latentSeconds = latentSeconds;
+  constructor() {
     this.#stop.title = "Ends the run after the current section, and passes on the video so far.";
     this.#stop.addEventListener("click", () => requestStop(this.#run));
     this.#play.addEventListener("click", () => (this.#chosen = !this.#playing));
@@ -70,7 +70,7 @@ export class Player {
     assign(this.#seek, { max: String(run.video.frames - 1) });
     this.#drawFrame();
     if (this.#advancing || !this.#playing) return;
-    setTimeout(() => this.#advance(), 1000 * this.#latentSeconds);
+    setTimeout(() => this.#advance(), 1000 * LATENT_SECONDS);
     this.#advancing = true;
   }
 
@@ -84,7 +84,7 @@ export class Player {
 
   #drawFrame() {
     const [{ window, before }, position] = [this.#run.video, this.#seek.valueAsNumber];
-    write(this.#time, `${((before + position) * this.#latentSeconds).toFixed(1)} s`);
+    write(this.#time, `${((before + position) * LATENT_SECONDS).toFixed(1)} s`);
     const strip = this.#strips.get(this.#run.previews[Math.floor(position / window)]);
     if (!strip?.naturalWidth) return;
     const height = strip.naturalHeight / window;

@@ -64,7 +64,7 @@ const CACHE_PARTS = [
   (node) => presetBar(USUAL_PRESETS, () => [node]),
   paperPresets,
   buttons,
-  (node) => ownRuns(node, node.comfyClass === PATCH ? 110 : 140),
+  (node) => ownRuns(node, node.comfyClass === PATCH ? 110 : 172),
 ];
 
 /** By node type, the functions that make its parts. */

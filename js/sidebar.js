@@ -2,7 +2,8 @@
 import { app } from "../../scripts/app.js";
 import { checkBar } from "./check.js";
 import { commands, SIDEBAR } from "./commands.js";
-import { assign, button, element, note, setChildren, write } from "./element.js";
+import { assign, button, element, note, sentenceByLine, setChildren, write } from "./element.js";
+import { Player } from "./framepack_player.js";
 import { nameOf } from "./graph.js";
 import { guarded, keepDrawing } from "./parts.js";
 import { allCaches, isCache, presetBar, takesPreset, USUAL_PRESETS } from "./presets.js";
@@ -27,7 +28,7 @@ function total() {
   function draw({ results }) {
     assign(root, { hidden: !results.total });
     write(time, results.total ? lastRunAt(results.total.time) : "");
-    write(text, results.total?.text ?? "");
+    write(text, sentenceByLine(results.total?.text ?? ""));
   }
   return { root, draw };
 }
@@ -36,7 +37,7 @@ function total() {
 function state({ results }, place) {
   if (place.id in results.without) return `was not sped up in its ${lastRunAt(results.without[place.id], "last run")}`;
   if (!isCache(place.node) && !isCovered(place)) return "is not sped up";
-  return results.running ? "is waiting for its turn" : "has no run to show yet";
+  return "has no run to show yet";
 }
 
 function samplersWithoutRuns() {
@@ -55,16 +56,28 @@ function timeline() {
   return new Timeline(160).asPart((workflow) => {
     const elsewhere = workflow.elsewhere.map((run) => ({ ...run, name: "Running for another workflow, or the API" }));
     const runs = [...elsewhere, ...lastRuns(workflow)];
-    const hint = `${workflow.active.some(({ node }) => isCache(node)) ? "Run" : "Speed up and run"} the graph to see the time saved.`;
+    const hasCache = workflow.active.some(({ node }) => isCache(node));
+    const hint = `${hasCache ? "Run" : "Speed up and run"} the graph to see the time saved.`;
     return { runs, lead: runs.length ? "" : workflow.awaited(hint), named: true };
   });
+}
+
+/** A long job can be watched and stopped from any workflow. */
+function videoElsewhere() {
+  const player = new Player();
+  function draw({ elsewhere }) {
+    const run = elsewhere.find(({ video, status }) => video && status === "running");
+    assign(player.root, { hidden: !run });
+    player.draw(run, "");
+  }
+  return { root: player.root, draw };
 }
 
 function makePanel() {
   const run = (id) => commands.find((command) => command.id === id).function;
   const actions = [button("Speed up this workflow", run("OriCache.SpeedUp")), button("Remove", run("OriCache.Remove"))];
   const presets = () => presetBar(["off", ...USUAL_PRESETS], allCaches);
-  const parts = [presets, wiredSettings, checkBar, total, samplersWithoutRuns, timeline].map(guarded);
+  const parts = [presets, wiredSettings, checkBar, total, samplersWithoutRuns, timeline, videoElsewhere].map(guarded);
   const root = element("div", "oricache oricache-sidebar", element("h2", "", "OriCache"));
   root.append(element("div", "oricache-buttons", ...actions), ...parts.map((part) => part.root));
   return { root, partsOnScreen: () => (root.isConnected ? parts : []) };

@@ -1,6 +1,6 @@
 /** Shows runs. An update redraws only the rows that it changes. */
 import { isOriginal } from "./check.js";
-import { assign, element, note, scrollingBox, setChildren, write } from "./element.js";
+import { assign, element, note, scrollingBox, sentenceByLine, setChildren, write } from "./element.js";
 import { nameOf } from "./graph.js";
 import { Row } from "./row.js";
 
@@ -43,7 +43,7 @@ class RunView {
   /** Returns the row that is being sampled, if any. */
   draw(run, named, detailed) {
     write(this.#sampler, named ? (run.name ?? nameOf(run.sampler)) : "");
-    write(this.#headline, run.status === "lost" ? "The connection was lost" : run.headline);
+    write(this.#headline, run.status === "lost" ? "The connection was lost" : sentenceByLine(run.headline));
     write(this.#caveat, caveat(run));
     write(this.#notes, run.notes.join("\n"));
     write(this.#setup, setup(run));

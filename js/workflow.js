@@ -18,13 +18,14 @@ export class Workflow {
   constructor() {
     this.places = places();
     this.active = this.places.filter(isActive);
-    this.samplers = this.active.filter(({ node }) => isSampler(node) || CACHES[node.type]?.samples);
     this.results = resultsOf(app.rootGraph.id);
     this.trouble = TROUBLES[this.results.state] ?? "";
     const lost = (run) => (this.results.state === "lost" && run.status === "running" ? { ...run, status: "lost" } : run);
     /** Each sampler's last. */
     this.runs = this.results.runs.filter(({ sampler, kind }) => nodeAt(sampler)?.comfyClass === kind).map(lost);
     this.elsewhere = this.results.elsewhere.map(lost);
+    const ran = new Set(this.runs.map(({ sampler }) => sampler)); // some pack's sampler may not look like one
+    this.samplers = this.active.filter(({ node, id }) => isSampler(node) || CACHES[node.type]?.samples || ran.has(id));
   }
 
   /** Those that went through this patch node, or that this FramePack sampler made. Equal samplers share one. */

@@ -27,7 +27,6 @@ class OriCacheReport(io.ComfyNode):
                 io.String.Output("json", tooltip="The whole record, step by step."),
                 io.Image.Output("chart", tooltip="The timeline as a picture."),
             ],
-            hidden=[io.Hidden.unique_id],
             is_output_node=True,
         )
 
@@ -38,7 +37,8 @@ class OriCacheReport(io.ComfyNode):
             nodes = executing()
             runs = latest().behind(nodes[0]) if nodes else []
             records = [run.record for run in runs]
-            data, text = as_json(runs), as_text(records)
+            data = as_json(runs)
+            text = as_text(records)
             chart = as_chart(records)
             preview = ui.PreviewImage(chart).as_dict()
         text = "\n\n".join(filter(None, [text, *log.notes]))

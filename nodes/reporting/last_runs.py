@@ -84,9 +84,8 @@ def _total(prompts: list[Started]) -> Json | None:
 def last_runs(workflow: str) -> Json:
     """`elsewhere` holds the runs of a job that is running for another workflow, or for none."""
     prompts = recent()
-    own = [one for one in prompts if one.workflow == workflow and (not one.entry or results_of(one.id))][
-        :LOOKED_THROUGH
-    ]
+    own = [one for one in prompts if one.workflow == workflow and (not one.entry or results_of(one.id))]
+    own = own[:LOOKED_THROUGH]
     sampled = [one for one in own if one.results.own or one.message("execution_success")]
     others = [one for one in prompts if one.workflow != workflow and not one.entry]
     return {

@@ -18,6 +18,15 @@ COMPARE_NODE, REPORT_NODE = "OriCacheCompare", "OriCacheReport"
 Nodes = dict[str, dict[str, Any]]  # in the API's format
 
 
+def _hash(value: Any) -> str | None:
+    """None for NaN or an object, which to the host equals nothing in another prompt."""
+    try:
+        text = json.dumps(value, sort_keys=True, allow_nan=False, default=bytes.hex)
+    except (TypeError, ValueError, RecursionError):
+        return None
+    return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
+
+
 class Prompt:
     """Keeps none of the nodes' values."""
 
@@ -25,7 +34,7 @@ class Prompt:
         self.id = prompt_id
         self.kinds = {key: node.get("class_type") for key, node in nodes.items()}
         # Of what else the host looks at, such as the file that a node loads.
-        self.fingerprints = {key: self._hash(node["is_changed"]) for key, node in nodes.items() if "is_changed" in node}
+        self.fingerprints = {key: _hash(node["is_changed"]) for key, node in nodes.items() if "is_changed" in node}
         self._sources = {
             key: [value[0] for value in node.get("inputs", {}).values() if is_link(value) and value[0] in nodes]
             for key, node in nodes.items()
@@ -33,18 +42,11 @@ class Prompt:
         self.digests: dict[str, str] = {}
         for key in self.upstream(nodes):
             inputs = {
-                name: [self.digests.get(value[0]), value[1]] if is_link(value) else self._hash(value)
+                name: [self.digests.get(value[0]), value[1]] if is_link(value) else _hash(value) or prompt_id
                 for name, value in nodes[key].get("inputs", {}).items()
             }
-            kind = self.kinds[key]
-            self.digests[key] = self._hash([kind, kind == PATCH_NODE and key, self.fingerprints.get(key), inputs])
-
-    def _hash(self, value: Any) -> str:
-        try:
-            text = json.dumps(value, sort_keys=True, allow_nan=False, default=bytes.hex)
-        except (TypeError, ValueError, RecursionError):
-            text = self.id  # as the host has it, NaN or an object equals nothing in another prompt
-        return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
+            kind, fingerprint = self.kinds[key], self.fingerprints.get(key, "none") or prompt_id
+            self.digests[key] = _hash([kind, kind == PATCH_NODE and key, fingerprint, inputs]) or prompt_id
 
     def upstream(self, ends: Iterable[str], wanted: Callable[[str], bool] = lambda _: True) -> Iterator[str]:
         """These nodes and all that feeds them, each after its own sources. It stops at nodes that are not `wanted`."""

@@ -95,9 +95,7 @@ class Record(Log):
                 return f"{place.capitalize()}, after {duration(self.seconds)}." if done else "Starting."
             return f"Stopped {f'at {place}' if done else 'before its first step'}, after {duration(self.seconds)}."
         if not done:
-            return (
-                f"{took} No steps, and nothing skipped: the sampler made no model evaluation that the cache could see."
-            )
+            return f"{took} No steps seen, and nothing skipped: the sampler made no call that the cache could see."
         if not self.counted:
             return f"{took} Steps are not counted: {Reason.RIVAL.value}, and only it knows how many ran."
         count = f"{self.computed} of {done} {self.unit}s computed"

@@ -57,9 +57,8 @@ class Results:
         for old in [one for one in all_runs() if one.record.previews][KEPT_PREVIEWS - 1 :]:
             old.record.previews.clear()
         key = self.prompt.digests[sampler], self.prompt.digests[run.origin]
-        replaced = {
-            one.order for one in self._inherited.get(key, ()) if one.node == run.node or one.origin != run.origin
-        }
+        earlier = self._inherited.get(key, ())
+        replaced = {one.order for one in earlier if one.node == run.node or one.origin != run.origin}
         self.own[key] = [*(one for one in self.runs.get(key, ()) if one.order not in replaced), run]
 
     def by_sampler(self, ends: Iterable[str]) -> dict[str, list[Filed]]:

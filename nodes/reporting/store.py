@@ -66,9 +66,8 @@ def show(output: dict[str, Any]) -> None:
 
 def _log(record: Record) -> None:
     context = get_executing_context()
-    logging.info(
-        plain(record.summary()) + (f" [prompt {context.prompt_id}, node {context.node_id}]" if context else "")
-    )
+    place = f" [prompt {context.prompt_id}, node {context.node_id}]" if context else ""
+    logging.info(plain(record.summary()) + place)
 
 
 @contextmanager

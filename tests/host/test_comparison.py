@@ -128,6 +128,8 @@ def test_no_tau_close_enough_gives_zero_under_one_progress_bar(trained, monkeypa
 def test_fewer_steps_is_ksampler_at_equal_work(trained, sampler, scheduler, denoise):
     model, prompts = trained("sd35"), (kit.prompts(1, 4), words.conditioning(""))
     text = compare(model, taus="3", steps=12, sampler_name=sampler, scheduler=scheduler, denoise=denoise)[2]
+    assert f"Measured with 12 steps, {scheduler}, denoise {denoise:g}, {sampler}, CFG 3.5 and seed 4." in text
+    assert "τ = 3, fast;" in text
     steps, computed = int(figure(text, "just", "steps: ")), figure(text, "τ", "; ")
     assert figure(text, "just", "; ") == (2 * steps - 1 if sampler == "heun" else steps)
     assert 0 <= figure(text, "just", "; ") - computed <= (sampler == "heun")
@@ -154,6 +156,7 @@ def test_a_custom_graph_matches_the_stock_sampler_and_the_patch_node(trained, re
 
     full = custom_sample(guider(model), sampler, sigmas)
     cached = custom_sample(guider(kit.cached(model, tau=4.0, cache_storage="cpu", **advanced)), sampler, sigmas)
+    assert "16 steps from the connected sigmas, the connected sampler, the connected guider and seed 4." in text
     compared, patched = records
     assert compared.settings == patched.settings and f"{patched.computed} of 16 computed" in text
     assert figure(text, "τ", "PSNR ") == psnr(cached, full)

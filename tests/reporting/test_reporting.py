@@ -7,7 +7,7 @@ from miniatures import kit, untrained
 from oricache.nodes.caching.log import Step
 from oricache.nodes.caching.reasons import Reason
 from oricache.nodes.caching.settings import ARCacheSettings, OriCacheSettings
-from oricache.nodes.reporting import names, report, stopwatch
+from oricache.nodes.reporting import names, presets, report, stopwatch
 from oricache.nodes.reporting.record import Record, duration
 
 
@@ -47,10 +47,10 @@ def test_a_profile_stays_out_of_the_words_and_the_step_messages():
     record = Record("OriCache", "FLUX", OriCacheSettings(cache_order=2), 2, status="finished", profile="measured")
     object.__setattr__(record.settings, "profile", "measured")
     record.steps, record.seconds, record.seconds_saved = [Step(1.0, Reason.WARM_UP), Step(0.5, None)], 21.2, 24.0
-    assert record.headline() == "21 s, about 24 s saved (1 of 2 steps computed)"
-    assert record.setup() == "τ 1.5, tuned, cache order 2, with a profile"
+    assert record.headline() == "Took 21 s, and saved about 24 s. 1 of 2 steps computed."
+    assert record.as_dict()["setup"] == "τ 1.5, cache order 2, with a profile"
     text = report.as_text([record, record])
-    assert text.startswith("Total of 2 runs: 42 s, about 48 s saved (2 of 4 steps computed).")
+    assert text.startswith("Total of 2 runs: Took 42 s, and saved about 48 s. 2 of 4 steps computed.")
     assert "measured" not in text + json.dumps(record.progress())
 
 
@@ -72,14 +72,49 @@ def finished(*reasons):
 def test_no_count_is_given_where_another_cache_acted():
     records = [finished(Reason.WARM_UP, *[Reason.RIVAL] * 27), finished(Reason.WARM_UP, None, Reason.LAST)]
     total, rival, _ = report.as_text(records).split("\n\n")
-    assert total == "Total of 2 runs: 4.0 s." and " of 28" not in rival and "Left to the other cache: 2-28" in rival
+    assert (
+        total == "Total of 2 runs: Took 4.0 s." and " of 28" not in rival and "Left to the other cache: 2-28" in rival
+    )
     assert report.total(records)["computed"] is None and records[0].as_dict()["computed"] is None
     assert report.as_chart(records[:1]).shape[2] == report.WIDTH
 
 
 def test_a_constraint_that_left_nothing_to_skip_is_named():
     record = finished(Reason.WARM_UP, *[Reason.PLANNED] * 6, *[Reason.OUTSIDE_RANGE] * 3, Reason.LAST)
-    assert record.headline().endswith(f"nothing skipped: {Reason.OUTSIDE_RANGE.value}")
+    assert record.headline().endswith(f"nothing skipped: {Reason.OUTSIDE_RANGE.value}.")
+
+
+@pytest.mark.parametrize(
+    ("status", "done", "expected", "headline"),
+    [
+        ("running", 0, 40, "Starting."),
+        ("running", 31, 40, "Step 31 of 40, after 2.0 s."),
+        ("running", 31, 79, "Model call 31 of 79, after 2.0 s."),
+        ("stopped", 0, 40, "Stopped before its first step, after 2.0 s."),
+        ("stopped", 1, 40, "Stopped at step 1 of 40, after 2.0 s."),
+    ],
+)
+def test_an_unfinished_run_is_counted_against_its_whole_length(status, done, expected, headline):
+    record = Record("OriCache", "FLUX", OriCacheSettings(), 40, status=status, seconds=2.0)
+    record.expected, record.steps = expected, [Step(1.0, Reason.WARM_UP)] * done
+    assert record.headline() == headline
+    assert report.total_text([finished(Reason.WARM_UP, None), record]) == "Stopped after 4.0 s."
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        (OriCacheSettings(), "balanced"),
+        (OriCacheSettings(tau=6, cache_storage="cpu", calibrate=True), "draft, cache_storage cpu, calibrating"),
+        (OriCacheSettings(tau=0, alpha=0.2), "off"),
+        (OriCacheSettings(tau=3, method="paper", cache_order=0), "paper 3.0"),
+        (OriCacheSettings(tau=3, start_percent=0.2), "τ 3, start_percent 0.2"),
+        (ARCacheSettings(delta=0.2), "fast"),
+        (ARCacheSettings(delta=0.25, method="paper"), "δ 0.25, method paper"),
+    ],
+)
+def test_settings_go_by_their_presets_name(settings, words):
+    assert presets.in_words(settings) == words
 
 
 def test_a_run_for_each_step_is_reported_in_one_line(trained, records):
@@ -87,7 +122,7 @@ def test_a_run_for_each_step_is_reported_in_one_line(trained, records):
     for _ in range(37):
         kit.sample(model, 1, size=(4, 4))
     (line,) = report.as_text(records).splitlines()
-    assert "(37 of 37 steps computed), nothing skipped: it was sampled as 37 separate runs" in line
+    assert "37 of 37 steps computed, and nothing skipped: it was sampled as 37 separate runs" in line
     assert report.as_chart(records).shape[1] < 300
 
 

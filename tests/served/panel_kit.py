@@ -6,10 +6,9 @@ import re
 
 from playwright.sync_api import expect
 from served_kit import ids_of, inputs_of, reported_runs
-from serving import PACK_NAME
 
 PATCH, VIDEO, REPORT, SCRIPTED = "OriCachePatchModel", "ARCacheFramePackSampler", "OriCacheReport", "ScriptedSampler"
-CHANGED = "The workflow has changed since this run."
+LAST_RUN = r"Last run at \d+:\d\d:\d\d(\s[AP]M)?"
 EMPTY = {"nodes": [], "links": [], "version": 0.4}
 _seeds = itertools.count(1000, 100)
 
@@ -67,9 +66,12 @@ class Panels:
         """One that no earlier test has left in ComfyUI's cache."""
         return next(_seeds)
 
-    def expect_current(self, current=True):
+    def expect_last_run(self, preset):
         """The one run on the patch node."""
-        expect(self.own(".oricache-run.outdated" if not current else ".oricache-run:not(.outdated)")).to_have_count(1)
+        expect(self.own(".oricache-setup")).to_have_text(re.compile(f"^{LAST_RUN} · {preset} · "))
+
+    def open_sidebar(self):
+        self.page.get_by_role("button", name="OriCache", exact=True).click()
 
     def click(self, label):
         self.own("button").get_by_text(label, exact=True).click()
@@ -110,7 +112,7 @@ class Panels:
         )
 
     def filled_share(self):
-        return self.own(".computed").evaluate(
+        return self.own("path.computed").evaluate(
             """path => {
                 const { width, height } = path.ownerSVGElement.viewBox.baseVal;
                 const points = Array.from({ length: 9 * width }, (_, i) =>
@@ -124,12 +126,11 @@ class Panels:
             self.own(".bars").evaluate_all("all => all.map((one) => one.getAttribute('d').split('M').length - 1)")
         )
 
-    def update(self, section, count):
+    def update(self, prompt_id, section, count):
         """Carries a held run on as the server would. Returns how many rows were redrawn."""
+        (run,) = self.editor.server.call(f"/oricache/prompts/{prompt_id}")["runs"]
         return self.editor.js(
-            """const { server } = await import(`/extensions/${it.pack}/prompts.js`);
-            const [prompt] = server.prompts;
-            const { id, evaluations } = prompt.outcome.runs[0];
+            """const { id, evaluations } = it.run;
             const redrawn = new Set();
             const observer = new MutationObserver((changes) =>
                 changes.forEach(({ target }) => redrawn.add(target.closest('.oricache-row'))));
@@ -140,12 +141,12 @@ class Panels:
                 const steps = [{ computed: i % 3 === 0, section: it.section, bar: 0.5 }];
                 const first_step = evaluations + i;
                 const run = { id, steps, first_step, evaluations: first_step + 1, headline: `${i}` };
-                app.api.dispatchCustomEvent('oricache.run', { prompt: prompt.id, run });
+                app.api.dispatchCustomEvent('oricache.run', { run });
                 await new Promise(requestAnimationFrame);
                 const headlines = [...document.querySelectorAll('.oricache-headline')];
                 if (!headlines.some((one) => one.textContent === `${i}`)) throw Error('not drawn');
             }
             observer.disconnect();
             return redrawn.size""",
-            {"section": section, "count": count, "pack": PACK_NAME},
+            {"section": section, "count": count, "run": run},
         )

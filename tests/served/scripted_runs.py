@@ -32,7 +32,7 @@ def _send_and_hold(event, data, sid=None, send=PromptServer.instance.send_sync):
     """A miniature's video would be finished before a click arrived."""
     send(event, data, sid)
     if event == "oricache.run" and data["run"]:
-        record = _module("reporting.store").filed(data["run"]["id"]).record
+        record = _module("reporting.results").record_with(data["run"]["id"])
         _wait_at(f"{len(record.previews)} sections done")
 
 

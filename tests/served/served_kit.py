@@ -142,8 +142,12 @@ class Editor:
     def setting(self, name, value):
         self.js("await app.extensionManager.setting.set(...it)", [name, value])
 
+    def edit(self, body, argument=None):
+        """As `js`, and the editor then notices the change, as it does after an artist's."""
+        self.js(f"{body}; remember()", argument)
+
     def set_widgets(self, kind, **values):
-        self.js("for (const w of find(it[0]).widgets) if (w.name in it[1]) w.value = it[1][w.name]", [kind, values])
+        self.edit("for (const w of find(it[0]).widgets) if (w.name in it[1]) w.value = it[1][w.name]", [kind, values])
 
     def look_at(self, kind):
         self.js(

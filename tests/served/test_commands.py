@@ -7,7 +7,7 @@ from importlib.resources import files
 import numpy as np
 import pytest
 from environment import ROOT
-from panel_kit import EMPTY, PATCH, REPORT, SCRIPTED
+from panel_kit import EMPTY, LAST_RUN, PATCH, REPORT, SCRIPTED
 from PIL import Image
 from playwright.sync_api import expect
 from served_kit import demo_workflow, ids_of, inputs_of
@@ -18,14 +18,13 @@ pytestmark = [pytest.mark.newest_only, pytest.mark.xdist_group("server")]
 
 SCREENSHOTS = ROOT / "output" / "screenshots"
 ROUND_TRIP = """
-const { readPrompt } = await import(`/extensions/${it.pack}/graph.js`);
 const { speedUp, remove } = await import(`/extensions/${it.pack}/speed_up.js`);
 app.clean();
 app.rootGraph.configure(JSON.parse(it.workflow));
 const all = () => [app.rootGraph, ...app.rootGraph.subgraphs.values()].flatMap((graph) => graph.nodes);
 for (const widget of all().flatMap((node) => node.widgets ?? [])) widget.serializeValue = undefined; // some are random
 const prompt = async () => (await app.graphToPrompt()).output;
-const [read, before] = [readPrompt(), await prompt()];
+const before = await prompt();
 const [said, warnings] = speedUp();
 const [patched, count] = [await prompt(), all().length];
 speedUp();
@@ -34,7 +33,7 @@ const meet = (a, b) => a.pos[0] < b.pos[0] + b.size[0] && a.pos[1] - 30 < b.pos[
 const overlaps = all().filter((node) => node.type === 'OriCachePatchModel').flatMap((patch) => patch.graph.nodes.filter(
     (other) => other !== patch && !other.collapsed && meet(patch, other) && meet(other, patch)));
 remove();
-return JSON.stringify({ read, before, patched, added, warnings, overlaps: overlaps.length, removed: await prompt() })
+return JSON.stringify({ before, patched, added, warnings, overlaps: overlaps.length, removed: await prompt() })
 """
 
 
@@ -67,15 +66,11 @@ def test_every_official_template_is_sped_up_and_restored(editor, request):
     templates = dict(official_templates(set(editor.js("return Object.keys(LiteGraph.registered_node_types)"))))
     assert len(templates) > 150
     stride = 6 if "newest" in request.node.name else 1  # it is three times as slow
-    stride *= 1 if request.config.getoption("exhaustive") else 4
     editor.js("app.canvas.pause_rendering = true")
     request.addfinalizer(lambda: editor.js("app.canvas.pause_rendering = false"))
     for name, workflow in list(templates.items())[::stride]:
         found = json.loads(editor.js(ROUND_TRIP, {"workflow": workflow, "pack": PACK_NAME}))
         before, patched = found["before"], found["patched"]
-        # The editor also sends what is inside a bypassed subgraph within another, though nothing links to it.
-        assert all(node["inputs"] == before[key]["inputs"] for key, node in found["read"].items()), name
-        assert all(key.count(":") > 1 for key in before.keys() - found["read"].keys()), name
         users = [
             node
             for node in patched.values()
@@ -106,7 +101,7 @@ def test_speed_up_from_the_menus_is_one_undo_step_and_says_what_it_did(editor, u
     editor.page.mouse.click(1300, 800, button="right")
     editor.page.get_by_role("menuitem", name="Speed up this workflow").click()
     expect(ui.toast).to_contain_text("Sped up 2 samplers")
-    expect(ui.toast).to_contain_text(re.compile("Loose #.* no model is wired.*EasyCache #.* is switched off", re.S))
+    expect(ui.toast).to_contain_text(re.compile("Loose was not .* no model is wired.*EasyCache, is switched off", re.S))
     prompt = editor.exported()[1]
     taus = {key: prompt[prompt[key]["inputs"]["model"][0]]["inputs"]["tau"] for key in ids_of(prompt, SCRIPTED)}
     assert taus.pop("3") == 4 and list(taus.values()) == [1.5]  # after the switch, it keeps the artist's setting
@@ -132,7 +127,7 @@ def test_speed_up_from_the_menus_is_one_undo_step_and_says_what_it_did(editor, u
     assert inputs_of(editor.exported()[1], "ComfySwitchNode")["on_true"] == ["1", 0]
 
 
-def test_the_workflows_panel_sets_every_node_and_lists_every_sampler(editor, ui):
+def test_the_workflows_panel_sets_every_node_and_lists_every_sampler(editor, ui, renderer):
     ui.load()
     editor.js(
         """const [patch, second, third] = [add(it[0]), add(it[1]), add(it[1], [820, 500])];
@@ -146,7 +141,7 @@ def test_the_workflows_panel_sets_every_node_and_lists_every_sampler(editor, ui)
         app.rootGraph.convertToSubgraph(new Set([patch, second]))""",
         [PATCH, SCRIPTED, REPORT],
     )
-    editor.page.get_by_role("button", name="OriCache", exact=True).click()
+    ui.open_sidebar()
 
     def taus():
         prompt = editor.exported()[1]
@@ -155,12 +150,15 @@ def test_the_workflows_panel_sets_every_node_and_lists_every_sampler(editor, ui)
     ui.sidebar("button").get_by_text("draft").click()
     assert taus() == [6, 6]
     ui.run()
-    expect(ui.sidebar(".oricache-total")).to_contain_text("(14 of 40 steps computed)")
+    expect(ui.sidebar(".oricache-total")).to_contain_text("14 of 40 steps computed.")
     expect(ui.sidebar(".oricache-headline")).to_contain_text(["of 28 steps", "of 12 steps"])
-    expect(ui.sidebar(".oricache-other")).to_have_text(re.compile(r"Refiner #\d+ ran uncached\.$"))
+    names = ["ScriptedSampler", "ScriptedSampler in New Subgraph"]
+    expect(ui.sidebar(".oricache-sampler")).to_have_text(names)
+    expect(ui.sidebar(".oricache-other")).to_have_text(re.compile(r"^Refiner was not sped up in its last run at \d"))
     ui.sidebar("button").get_by_text("off").click()
     assert taus() == [0, 0]
-    expect(ui.sidebar(".oricache-run.outdated")).to_have_count(2)
+    expect(ui.sidebar(".oricache-setup")).to_have_text([re.compile(f"^{LAST_RUN} · draft")] * 2)
+    editor.page.screenshot(path=SCREENSHOTS / f"sidebar-{renderer}.png")
 
 
 def widget_values(editor):
@@ -183,7 +181,9 @@ def test_check_measures_two_real_runs_and_reuses_the_uncached_one(editor, ui, se
 
     def shown():
         """The uncached picture and the cached one, after checking the figure given for them."""
-        expect(ui.dialog(".oricache-times")).to_contain_text(re.compile(r"s uncached and .* s cached: [\d.]+× as fast"))
+        expect(ui.dialog(".oricache-times")).to_contain_text(
+            re.compile(r"original took .* sped-up run .* s: [\d.]+× as")
+        )
         names = [
             re.search("filename=([^&]+)", ui.dialog(f"img.{side}").get_attribute("src"))[1]
             for side in ("uncached", "cached")
@@ -206,7 +206,7 @@ def test_check_measures_two_real_runs_and_reuses_the_uncached_one(editor, ui, se
     same, draft = shown()
     assert same.filename == uncached.filename and sampled(server) == runs + 3 and ui.inputs()["tau"] == 6
     ui.dialog("button").get_by_text("Close").click()
-    ui.expect_current()
+    ui.expect_last_run("draft")
     for picture, settings in ((uncached, (1.5, True)), (balanced, (1.5, False)), (draft, (6, False))):
         ran = json.loads(picture.text["prompt"])
         editor.replace(json.loads(picture.text["workflow"]))
@@ -253,7 +253,7 @@ def test_check_plays_videos_in_step_with_either_sound_and_offers_a_profile(edito
     editor.page.wait_for_function(
         "[...document.querySelectorAll('dialog video')].every((one) => one.currentTime > 0.2)"
     )
-    ui.dialog("button").get_by_text("Hear uncached").click()
+    ui.dialog("button").get_by_text("Hear original").click()
     ui.dialog("button").get_by_text("Pause").click()
     editor.page.wait_for_function(
         """() => {
@@ -274,11 +274,31 @@ def test_check_plays_videos_in_step_with_either_sound_and_offers_a_profile(edito
     assert sampled(server) == runs + 2  # each stage once, as the uncached run is reused
 
 
+def test_check_runs_the_original_again_only_once_an_input_file_is_replaced(editor, ui, server):
+    ui.load()
+    editor.js(
+        """const [load, wait, clip, preview] = it.map((type) => add(type));
+        set(load, 'image', 'replaced.png');
+        wire(load, wait, 'after');
+        wire(wait, find('ScriptedSampler'), 'after');
+        wire(find('ScriptedSampler'), clip, 'samples');
+        wire(clip, preview, 'images')""",
+        ["LoadImage", "ScriptedWait", "ScriptedClip", "PreviewImage"],
+    )
+    for colour, preset, runs in (("red", "quality", 2), ("red", "fast", 1), ("blue", "draft", 2)):
+        Image.new("RGB", (8, 8), colour).save(server.base / "input" / "replaced.png")
+        before = sampled(server)
+        ui.click(preset)
+        ui.click("Check")
+        ui.dialog("button").get_by_text("Close").click()
+        assert sampled(server) == before + runs
+
+
 def test_a_cancelled_or_failed_check_leaves_the_graph_as_it_was(editor, ui, hold):
     with_clip(editor, ui, control_after_generate="increment")
     before, release = widget_values(editor), hold("step 5")
     editor.command("OriCache.Check")
-    expect(ui.sidebar(".oricache-outdated")).to_have_text("This is Check's uncached run.")
+    expect(ui.sidebar(".oricache-caveat")).to_have_text("This is Check's run of the original.")
     with editor.page.expect_response("**/interrupt"):
         ui.sidebar("button").get_by_text("Cancel").click()
     release()

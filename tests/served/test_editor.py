@@ -1,11 +1,12 @@
 """The real editor in headless Chromium. Screenshots go to output/screenshots."""
 
 import itertools
+import re
 
 import pytest
 import workflow_files
 from environment import ROOT
-from panel_kit import CHANGED, EMPTY, PATCH, REPORT, SCRIPTED, VIDEO, pattern_of
+from panel_kit import EMPTY, LAST_RUN, PATCH, REPORT, SCRIPTED, VIDEO, pattern_of
 from playwright.sync_api import expect
 from served_kit import FROZEN, SHIPPED, demo_workflow, ids_of, reported_runs
 
@@ -26,8 +27,25 @@ CONTRAST = """text => {
 }"""
 
 
+UNFOLD = """
+await new Promise(requestAnimationFrame);
+for (const { widgets } of [...app.rootGraph.nodes]) {
+    const buttons = widgets?.find(({ name }) => name === 'oricache_panel')?.element.querySelectorAll('button') ?? [];
+    [...buttons].find((one) => one.textContent === 'More settings')?.click();
+}
+for (const _ of [1, 2]) await new Promise(requestAnimationFrame);
+if (!app.rootGraph.nodes.some((node) => node.showAdvanced)) throw Error('nothing was unfolded')
+"""
+
+
+def assert_apart(editor, word=""):
+    boxes = editor.js("return app.rootGraph.nodes.map(({ type, pos, size }) => [type, ...pos, ...size])")
+    for (a, ax, ay, aw, ah), (b, bx, by, bw, bh) in itertools.combinations(boxes, 2):
+        apart = ax + aw < bx or bx + bw < ax or ay + ah + 30 < by or by + bh + 30 < ay
+        assert apart or word not in a + b, f"{a} ({aw} by {ah}) overlaps {b} ({bw} by {bh})"
+
+
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
-@pytest.mark.exhaustive("pinned")
 def test_a_shipped_workflow_opens_whole(unused_editor, schemas, path):
     editor, workflow = unused_editor, workflow_files.read(path)
     editor.replace(workflow, openSource="template")
@@ -39,10 +57,38 @@ def test_a_shipped_workflow_opens_whole(unused_editor, schemas, path):
     assert sorted(link[:3] for link in saved["links"]) == sorted(link[:3] for link in workflow["links"])
     assert prompt == workflow_files.to_prompt(workflow, schemas)
     assert editor.js("return app.canvas.ds.scale") > 8 / 14  # or no text is drawn
-    boxes = editor.js("return app.rootGraph.nodes.map(({ type, pos, size }) => [type, ...pos, ...size])")
-    for (a, ax, ay, aw, ah), (b, bx, by, bw, bh) in itertools.combinations(boxes, 2):
-        assert ax + aw < bx or bx + bw < ax or ay + ah + 30 < by or by + bh + 30 < ay, f"{a} overlaps {b}"
+    assert_apart(editor)
+    editor.js(UNFOLD)
+    assert_apart(editor)
     assert not editor.errors
+
+
+@pytest.mark.parametrize("name", ["FLUX.1-dev", "MiniMax H3", "Wan 2.2"])
+def test_a_templates_patch_node_unfolds_clear_of_the_node_below(editor, ui, renderer, name):
+    """The Vue renderer's widgets are taller."""
+    editor.load(workflow_files.read(ROOT / "workflows" / f"OriCache {name}.json"))
+    editor.look_at(PATCH)
+    if renderer == "vue":
+        node = editor.page.locator(f"""[data-node-id="{editor.js("return find(it).id", PATCH)}"]""")
+        node.get_by_text("Show advanced").click()
+    else:
+        editor.js(UNFOLD)
+    expect(ui.presets.filter(has_text="paper 1.5").first).to_be_visible()
+    height = node.bounding_box()["height"] if renderer == "vue" else editor.js("return find(it).size[1] + 30", PATCH)
+    column = editor.js(
+        "return app.rootGraph.nodes.filter(({ pos }) => pos[0] === find(it).pos[0]).map(({ pos }) => pos[1])", PATCH
+    )
+    top, below, *_ = sorted(column)
+    assert top + height < below
+
+
+def test_released_workflows_keep_their_layout(unused_editor):
+    for path in FROZEN:
+        unused_editor.replace(workflow := workflow_files.read(path))
+        saved = {str(node["id"]): node["size"][0] for node in workflow["nodes"] if "Cache" in node["type"]}
+        widths = dict(unused_editor.js("return app.rootGraph.nodes.map(({ id, size }) => [String(id), size[0]])"))
+        assert saved.items() <= widths.items(), path.stem
+        assert_apart(unused_editor, "OriCache")
 
 
 def test_released_workflows_keep_their_values(editor):
@@ -66,17 +112,20 @@ def test_presets_and_timeline(editor, ui, renderer, name, kind, knob, fast):
     expect(ui.lit).to_have_text("fast")
     (run,) = ui.run()
     expect(ui.own(".oricache-headline")).to_have_text(run["headline"])
-    expect(ui.own(".oricache-setup")).to_contain_text(f" {fast}, tuned")
-    assert " saved (" in run["headline"] and ui.rows() == pattern_of(run)
+    ui.expect_last_run("fast")
+    assert run["preset"] == "fast"
+    assert ", and saved about " in run["headline"] and ui.rows() == pattern_of(run)
     assert ui.bar_count() == sum(step["miss"] is not None for step in run["steps"]) > 0
-    expect(ui.own(".oricache-legend")).to_contain_text("Taller bars: harder to predict")
+    expect(ui.own(".oricache-legend")).to_contain_text(re.compile("Taller bars: harder to predict.*dashed line"))
+    blue = ui.own(".oricache-steps .computed").first.evaluate("path => getComputedStyle(path).fill")
+    expect(ui.own(".oricache-key.computed")).to_have_css("background-color", blue)
     assert f"of {run['evaluations']} steps computed" in run["headline"]
     editor.page.screenshot(path=ROOT / "output" / "screenshots" / f"{name}-{renderer}.png")
 
 
 def test_a_warning_is_legible_in_both_themes(editor, ui):
     ui.load()
-    editor.js("find(it).disconnectOutput(0)", PATCH)
+    editor.edit("find(it).disconnectOutput(0)", PATCH)
     box = ui.own(".oricache-box")
     for theme in ("light", "dark"):
         before = box.evaluate("box => getComputedStyle(box).backgroundColor")
@@ -113,80 +162,14 @@ def test_a_search_for_cache_finds_the_patch_node_first(editor, ui):
     expect(editor.page.get_by_role("option")).to_have_count(0)
 
 
-def test_a_run_is_current_only_while_queueing_would_repeat_it(editor, ui):
-    """On a real graph of guider, scheduler and sampler, whose τ is wired."""
-    editor.replace(demo_workflow())
-    editor.js(
-        """const old = find('KSampler');
-        const [tau, noise, guider, select, scheduler, sampler] = it.map((type) => add(type, [0, 2000]));
-        const source = (name) => old.getInputNode(old.findInputSlot(name));
-        const patch = find('OriCachePatchModel');
-        for (const node of [guider, scheduler]) wire(patch, node, 'model');
-        wire(source('positive'), guider, 'conditioning');
-        const inputs = { noise, guider, sampler: select, sigmas: scheduler, latent_image: source('latent_image') };
-        for (const [name, node] of Object.entries(inputs)) wire(node, sampler, name);
-        wire(sampler, find('OriCacheReport'), 'samples');
-        wire(tau, patch, 'tau');
-        set(tau, 'value', 2);
-        set(scheduler, 'steps', 6);
-        set(noise, 'control_after_generate', 'randomize');
-        for (const node of app.rootGraph.nodes) if (/^(KSampler|SaveImage)$/.test(node.type)) node.mode = 2""",
-        ["PrimitiveFloat", "RandomNoise", "BasicGuider", "KSamplerSelect", "BasicScheduler", "SamplerCustomAdvanced"],
-    )
-    editor.set_widgets("EmptySD3LatentImage", width=32, height=32, batch_size=1)
-    editor.look_at(PATCH)
-    ui.run()
-    ui.expect_current()  # though the seed has moved on
-    for kind, name, value in [
-        ("BasicScheduler", "steps", 7),
-        ("KSamplerSelect", "sampler_name", "heun"),
-        ("PrimitiveFloat", "value", 3),
-        ("EmptySD3LatentImage", "width", 64),
-        ("UNETLoader", "unet_name", "flux.safetensors"),
-        ("RandomNoise", "control_after_generate", "fixed"),
-    ]:
-        before = editor.js("return find(it[0]).widgets.find(({ name }) => name === it[1]).value", [kind, name])
-        editor.set_widgets(kind, **{name: value})
-        expect(ui.own(".oricache-outdated")).to_have_text(CHANGED)
-        editor.set_widgets(kind, **{name: before})
-        ui.expect_current()
-    editor.js("wire(find('UNETLoader'), find('BasicGuider'), 'model')")
-    ui.expect_current(False)
-    expect(ui.own(".oricache-wiring")).to_contain_text("No sampler takes its model from this node")
-
-
-def test_no_old_or_other_nodes_run_shows(editor, ui):
-    ui.load()
-    ui.run()
-    ui.expect_current()
-    editor.js("find(it).mode = 4", PATCH)
-    editor.set_widgets(SCRIPTED, prompt="another")
-    assert ui.run() == []
-    editor.js("find(it).mode = 0", PATCH)
-    expect(ui.own(".oricache-lead")).to_contain_text("Run the graph")
-
-    ui.run()
-    ui.expect_current()
-    editor.js(
-        """app.rootGraph.remove(find(it[0]));
-        const twin = app.rootGraph.add(Object.assign(LiteGraph.createNode(it[0]), { id: 2, pos: [0, 0] }));
-        set(twin, 'tau', 4);
-        wire(find('UNETLoader'), twin, 'model');
-        wire(twin, find(it[1]), 'model')""",
-        [PATCH, SCRIPTED],
-    )
-    assert ids_of(editor.exported()[1], PATCH) == ["2"]
-    expect(ui.own(".oricache-lead")).to_contain_text("Run the graph")
-
-
 def test_a_node_says_when_it_does_nothing_or_a_sampler_goes_without(editor, ui):
     ui.load()
-    editor.js(
+    editor.edit(
         "const later = add(it[0]); wire(find(it[0]), later, 'model'); wire(later, find(it[1]), 'model')",
         [PATCH, SCRIPTED],
     )
     expect(ui.own(".oricache-wiring")).to_contain_text("A later Patch Model overrides this one")
-    editor.js(
+    editor.edit(
         """app.rootGraph.remove(app.rootGraph.nodes.at(-1));
         const toggle = add('ComfySwitchNode');
         wire(find(it[0]), toggle, 'on_true');
@@ -197,11 +180,13 @@ def test_a_node_says_when_it_does_nothing_or_a_sampler_goes_without(editor, ui):
     )
     expect(ui.own(".oricache-wiring")).to_have_count(0)
     assert ui.run() == []
-    expect(ui.own(".oricache-wiring")).to_contain_text("ScriptedSampler #3 runs uncached")
-    editor.js("set(find('ComfySwitchNode'), 'switch', true)")
+    expect(ui.own(".oricache-wiring")).to_contain_text("Not sped up: ScriptedSampler.")
+    editor.set_widgets("ComfySwitchNode", switch=True)
+    ui.run()
     expect(ui.own(".oricache-wiring")).to_have_count(0)
-    editor.js("wire(find('UNETLoader'), Object.assign(add(it), { title: 'Low noise' }), 'model')", SCRIPTED)
-    expect(ui.own(".oricache-wiring")).to_contain_text("Low noise #")
+    for _ in range(2):
+        editor.edit("wire(find('UNETLoader'), Object.assign(add(it), { title: 'Low' }), 'model')", SCRIPTED)
+    expect(ui.own(".oricache-wiring")).to_contain_text("Not sped up: Low (1), Low (2).")
 
 
 def test_text_that_is_no_profile_is_refused_and_not_called_one(editor, ui, server):
@@ -225,8 +210,8 @@ def test_a_long_report_scrolls_and_outlasts_a_run_of_another(editor, ui):
 
     editor.set_widgets(SCRIPTED, steps=9)
     ui.queue(lambda: editor.js("await app.queuePrompt(0, 1, ['4'])"))
-    expect(ui.report(".oricache-run:not(.outdated)")).to_contain_text(["of 9 steps"])
-    expect(ui.report(".oricache-run.outdated")).to_contain_text("of 600 steps")
+    for steps in (9, 600):
+        expect(ui.report(".oricache-headline").filter(has_text=f"of {steps} steps")).to_have_count(1)
 
 
 def test_a_sampler_of_one_step_at_a_time_gets_one_line(editor, ui):
@@ -242,18 +227,15 @@ def test_presets_and_runs_follow_edits_and_undo(editor, ui):
     ui.click("draft")
     assert ui.inputs().items() >= {"tau": 6, "start_percent": 0}.items()
     ui.run()
-    expect(ui.own(".oricache-setup")).to_contain_text("τ 6, tuned")
-    expect(ui.own(".oricache-outdated")).to_have_count(0)
+    ui.expect_last_run("draft")
 
     editor.page.keyboard.press("Control+z")
-    expect(ui.own(".oricache-outdated")).to_have_text(CHANGED)
+    expect(ui.lit).to_have_count(0)
+    ui.expect_last_run("draft")
     ui.click("fast")
     assert ui.inputs()["tau"] == 3
     ui.run()
-    expect(ui.own(".oricache-setup")).to_contain_text("τ 3, tuned")
-    expect(ui.own(".oricache-outdated")).to_have_count(0)
-    editor.set_widgets(SCRIPTED, steps=9)
-    expect(ui.own(".oricache-outdated")).to_have_text(CHANGED)
+    ui.expect_last_run("fast")
 
 
 @pytest.mark.every_editor
@@ -266,7 +248,7 @@ def test_presets_when_pasted_wired_and_in_a_subgraph(editor, ui):
         PATCH,
     )
     expect(ui.lit).to_have_text(["draft", "draft"])
-    editor.js(
+    editor.edit(
         """app.rootGraph.remove(app.rootGraph.nodes.findLast((node) => node.type === it));
         const number = app.rootGraph.add(LiteGraph.createNode('PrimitiveFloat'));
         number.pos = [-400, 300];
@@ -284,9 +266,8 @@ def test_presets_when_pasted_wired_and_in_a_subgraph(editor, ui):
     )
     expect(ui.own(".oricache-headline")).to_have_text(run["headline"])
     expect(ui.own(".oricache-setup")).to_contain_text("τ 2.5")
-    expect(ui.own(".oricache-outdated")).to_have_count(0)
     expect(ui.presets.first).to_be_disabled()
-    editor.js(
+    editor.edit(
         """const node = app.canvas.graph.nodes.find((one) => one.type === it);
         node.disconnectInput(node.findInputSlot('tau'))""",
         PATCH,
@@ -294,7 +275,7 @@ def test_presets_when_pasted_wired_and_in_a_subgraph(editor, ui):
     expect(ui.lit).to_have_text("draft")
 
 
-def test_a_dropped_picture_keeps_the_values_and_has_its_own_runs(editor, ui, server, renderer):
+def test_a_dropped_picture_keeps_the_values(editor, ui, server, renderer):
     values = {
         "tau": 0.35, "cache_order": 3, "alpha": 0.25, "method": "paper", "score": "magnitude", "start_percent": 0.1,
         "end_percent": 0.9, "max_consecutive_skips": 4, "cache_storage": "cpu", "calibrate": False, "profile": "",
@@ -311,20 +292,12 @@ def test_a_dropped_picture_keeps_the_values_and_has_its_own_runs(editor, ui, ser
     outputs = editor.run()
     saved, prompt = editor.exported()
     assert next(node for node in saved["nodes"] if node["type"] == PATCH)["widgets_values"] == list(values.values())
-    first = editor.js("return app.extensionManager.workflow.activeWorkflow.path")
 
     ui.drop(server.path_of(outputs[ids_of(prompt, "SaveImage")[0]]["images"][0]))
     assert editor.exported()[1] == prompt
-    ui.expect_current()
     editor.set_widgets(PATCH, tau=4)
     ui.run()
-    expect(ui.own(".oricache-setup")).to_contain_text("τ 4, paper")
-    editor.js(
-        """const tab = app.extensionManager.workflow.getWorkflowByPath(it);
-        await app.loadGraphData(tab.activeState, true, true, tab)""",
-        first,
-    )
-    expect(ui.own(".oricache-setup")).to_contain_text("τ 0.35, paper, cache order 3")
+    ui.expect_last_run("τ 4, method paper, cache order 3, .*")
 
 
 def test_a_batch_behind_a_cached_sampler_keeps_its_rows_and_the_report_totals_them(editor, ui):
@@ -344,10 +317,9 @@ def test_a_batch_behind_a_cached_sampler_keeps_its_rows_and_the_report_totals_th
         [SCRIPTED, MARKUP],
     )
     assert [run["evaluations"] for run in ui.run()] == [28, 12]
-    expect(ui.own(".oricache-run")).to_contain_text(["from an earlier run", MARKUP])
+    expect(ui.own(".oricache-run")).to_contain_text(["reused since", MARKUP])
     expect(ui.own(".oricache-headline")).to_contain_text(["of 28 steps", "of 12 steps"])
-    expect(ui.own(".oricache-outdated")).to_have_count(0)
-    expect(ui.report(".oricache-lead")).to_contain_text("(14 of 40 steps computed)")
+    expect(ui.report(".oricache-lead")).to_contain_text(re.compile(f"^{LAST_RUN}.Total of 2.* 14 of 40 steps", re.S))
     expect(ui.report(".oricache-details").first).to_contain_text("Skipped: 2-3, 5-6")
     assert editor.page.locator(".oricache img, .oricache b").count() == 0
     assert not editor.js("return window.hacked")
@@ -357,19 +329,24 @@ def test_a_run_fills_in_live_and_shows_wherever_its_workflow_is_opened(editor, u
     ui.load()
     release = hold("step 10")
     saved, prompt = editor.exported()
-    prompt_id = server.queue(prompt)  # as from a browser that has since been closed
-    expect(ui.own(".oricache-headline")).to_contain_text("(4 of 10 steps computed) so far")
+    prompt_id = server.queue(prompt, saved)  # as from a browser that has since been closed
+    expect(ui.own(".oricache-headline")).to_contain_text("Step 10 of 28")
     assert ui.bar_count() == 3  # each sent with the step after it
-    editor.replace(saved)  # with another id, as after Save As
-    expect(ui.own(".oricache-headline")).to_contain_text("(4 of 10 steps computed) so far")
+    editor.replace(saved)  # with another id
+    ui.open_sidebar()
+    expect(ui.sidebar(".oricache-run")).to_contain_text(re.compile("Running for another workflow.*Step 10 of 28"))
+    expect(ui.own(".oricache-lead")).to_contain_text("Run the graph")
+    ui.open_sidebar()
+    editor.js("await app.loadGraphData(it, true, true, openTab())", saved)
+    expect(ui.own(".oricache-headline")).to_contain_text("Step 10 of 28")
     assert ui.rows() == [([True, False, False] * 4)[:10] + [False] * 18]
 
-    editor.page.route("**/oricache/prompts*", lambda route: route.abort())
+    editor.page.route("**/oricache/workflows/*", lambda route: route.abort())
     editor.js("app.api.dispatchCustomEvent('reconnecting')")
     expect(ui.own(".oricache-headline")).to_have_text("The connection was lost")
     editor.page.unroute_all()
     editor.js("app.api.dispatchCustomEvent('reconnected')")
-    ui.expect_current()
+    expect(ui.own(".oricache-headline")).to_contain_text("Step 10 of 28")
     editor.errors[:] = [error for error in editor.errors if "net::ERR_FAILED" not in error]
     release()
     (run,) = reported_runs(server.wait(prompt_id)["outputs"], "4")
@@ -385,18 +362,18 @@ def test_every_step_shows_at_any_length(editor, ui, renderer, steps):
     if steps <= 150:
         assert ui.rows() == pattern_of(run) and ui.bar_count() == steps
     assert ui.filled_share() == pytest.approx(run["computed"] / steps, abs=0.05)
-    assert ("Z" in ui.own(".skipped").get_attribute("d")) == (steps == 4)  # an outline would fill a narrow box
+    assert ("Z" in ui.own("path.skipped").get_attribute("d")) == (steps == 4)  # an outline would fill a narrow box
     editor.page.screenshot(path=ROOT / "output" / "screenshots" / f"steps-{steps}-{renderer}.png")
 
 
 def test_a_hundred_sections_are_in_playback_order_and_an_update_redraws_one(editor, ui, renderer, hold):
     ui.load(script={"steps": 25, "sections": 100, "prompt": MARKUP})
     hold("step 2400")
-    ui.queue()
-    expect(ui.own(".oricache-headline")).to_contain_text("of 2400 steps computed) so far")
+    prompt_id = ui.queue()
+    expect(ui.own(".oricache-headline")).to_contain_text("Step 2400 of 2500")
     assert [any(row) for row in ui.rows()] == [False] * 3 + [True] * 96 + [False]  # the last was restored
     expect(ui.own(".oricache-prompt")).to_have_text([MARKUP, "later"])
-    assert ui.update(section=97, count=5) == 1
+    assert ui.update(prompt_id, section=97, count=5) == 1
     assert any(ui.rows()[2])
     editor.page.screenshot(path=ROOT / "output" / "screenshots" / f"sections-{renderer}.png")
 
@@ -450,6 +427,7 @@ def test_compare_shows_its_sheet_and_samples_once(editor, ui, server, renderer):
     editor.look_at("OriCacheCompare")
     (first,) = editor.run().values()
     expect(ui.report(".oricache-verdict")).to_have_text(first["text"][0])
+    assert "Measured with 8 steps, simple, denoise 1, euler, CFG 1 and seed" in first["text"][0]
     sheet = ui.report(".oricache-sheet")
     editor.page.wait_for_function("sheet => sheet.naturalWidth > 0", arg=sheet.element_handle())
     assert first["images"][0]["filename"] in sheet.get_attribute("src")

@@ -2,13 +2,14 @@
 
 import re
 import time
+import uuid
 
 import av
 import numpy as np
 import pytest
 import workflow_files
 from environment import OLDEST, ROOT
-from panel_kit import Panels
+from panel_kit import EMPTY, Panels
 from PIL import Image
 from playwright.sync_api import expect
 from served_kit import Editor, demo_workflow, ids_of, inputs_of, reported_runs, with_miniatures
@@ -67,6 +68,8 @@ def test_watch_stop_keep_and_carry_on(editor, ui, server, hold):
         release = hold(f"{sections - 1} sections done")
         prompt_id = ui.queue()
         expect(stop).to_be_enabled()
+        planned = 38 if sections > 1 else 40  # a restored section has no steps
+        expect(ui.own(".oricache-headline")).to_contain_text(f" of {planned}, after")
         expect(player).to_contain_text(f"{sections - 1} of 20 sections done")
         expect(ui.own(".oricache-notes")).to_be_in_viewport(ratio=1)  # though the last of 20 rows is in view
         stop.dblclick()
@@ -85,6 +88,7 @@ def test_watch_stop_keep_and_carry_on(editor, ui, server, hold):
 
     screen = player.locator("canvas").element_handle()
     before = screen.evaluate("screen => screen.toDataURL()")
+    player.get_by_text("Play").click()  # it played by itself only while the job ran
     editor.page.wait_for_function("([screen, before]) => screen.toDataURL() !== before", arg=[screen, before])
     for position, clock in (("0", "0.0 s"), ("26", "3.5 s")):  # the saved file's own
         player.locator("input").fill(position)
@@ -93,8 +97,8 @@ def test_watch_stop_keep_and_carry_on(editor, ui, server, hold):
 
     editor.set_widgets(SAMPLER, denoise=0.5)  # with no source_video, so the run fails
     assert server.wait(ui.queue())["status"]["status_str"] == "error"
-    expect(player).to_contain_text("Finished sections play here")
-    expect(player.locator("canvas")).to_be_hidden()
+    expect(player).to_contain_text("3 of 20 sections done")
+    ui.expect_last_run("balanced")
     editor.page.keyboard.press("Escape")
 
 
@@ -112,18 +116,20 @@ def test_the_nodes_say_what_their_settings_will_do(editor, ui):
 
 @pytest.mark.newest_only
 def test_another_browser_sees_a_job_and_stops_it(browser, server, schemas, hold):
-    """It has never seen the job, and its copy of the workflow has another id, as after Save As."""
+    """It opens the workflow as it was saved and tried, while a longer job that was never saved is running."""
     server.call("/settings", {"Comfy.TutorialCompleted": True})
-    workflow = demo_workflow("video")
+    workflow = demo_workflow("video") | {"id": str(uuid.uuid4())}
     next(node for node in workflow["nodes"] if node["type"] == SAMPLER)["widgets_values"][2:5] = [77, "fixed", 2]
     prompt = workflow_files.to_prompt(workflow, schemas)
+    server.run(prompt, workflow)
+    inputs_of(prompt, SAMPLER).update(seconds=120)
     release = hold("2 sections done")
-    prompt_id = server.queue(prompt, workflow | {"id": "the original"})
+    prompt_id = server.queue(prompt, workflow)
     with browser.new_context(viewport={"width": 1700, "height": 1000}) as context:
         editor = Editor(context.new_page(), server)
-        editor.replace(workflow)
+        editor.load(workflow)
         player = player_of(editor)
-        expect(player).to_contain_text("2 of 4 sections done")
+        expect(player).to_contain_text("2 of 100 sections done")
         expect(player.locator("canvas")).to_have_attribute("width", "8")
         player.get_by_text("Stop and keep").click()
         expect(player).to_contain_text("Stopping after this one.")
@@ -136,11 +142,26 @@ def test_another_browser_sees_a_job_and_stops_it(browser, server, schemas, hold)
     assert frames_saved(server, prompt, server.wait(prompt_id)["outputs"]) == 109
 
 
+@pytest.mark.newest_only
+def test_a_job_from_the_api_is_watched_and_stopped_in_the_sidebar(editor, ui, server, schemas, hold):
+    prompt = miniature("F1", schemas)
+    inputs_of(prompt, SAMPLER).update(steps=2, seed=Panels.seed(), seconds=12)
+    release = hold("1 sections done")
+    prompt_id = server.queue(prompt)
+    editor.replace(EMPTY)
+    ui.open_sidebar()
+    expect(ui.sidebar(".framepack-progress")).to_have_text("1 of 10 sections done.")
+    ui.sidebar(".framepack-stop").click()
+    expect(ui.sidebar(".framepack-progress")).to_contain_text("Stopping after this one.")
+    release()
+    assert frames_saved(server, prompt, server.wait(prompt_id)["outputs"]) == 73
+    expect(ui.sidebar(".framepack-panel")).to_have_count(0)
+
+
 def stop_the_job(server, prompt_id, done):
     """Once it has finished this many sections."""
     while not server.call(f"/history/{prompt_id}"):
-        listed = [one["id"] for one in server.call("/oricache/prompts")["prompts"]]
-        runs = server.call(f"/oricache/prompts/{prompt_id}")["runs"] if prompt_id in listed else []
+        runs = server.call(f"/oricache/prompts/{prompt_id}")["runs"]
         if runs and runs[0]["video"]["done"] == done and runs[0]["evaluations"] > 2 * done:
             server.call(f"/oricache/runs/{runs[0]['id']}/stop", {})
             return

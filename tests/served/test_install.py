@@ -26,7 +26,6 @@ def unpack(custom_nodes):
 
 
 @pytest.mark.parametrize("install", [clone, unpack])
-@pytest.mark.exhaustive("clone")
 def test_an_installed_pack_runs_the_demo_graph(tmp_path, install):
     with serve(tmp_path, install) as server:
         assert "13 of 28 steps computed" in demo.pictures(server, tmp_path)

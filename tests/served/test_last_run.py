@@ -51,6 +51,23 @@ def test_edits_leave_every_result_as_the_last_run(editor, ui, renderer):
     editor.page.screenshot(path=ROOT / "output" / "screenshots" / f"last-run-{renderer}.png")
 
 
+def test_each_tab_shows_its_own_workflows_run(editor, ui):
+    ui.load(tau=6)
+    ui.run()
+    first = editor.js("return openTab().path")
+    editor.command("Comfy.DuplicateWorkflow")
+    expect(ui.own(".oricache-lead")).to_contain_text("Run the graph")
+    ui.click("fast")
+    ui.run()
+    ui.expect_last_run("fast")
+    editor.js(
+        """const tab = app.extensionManager.workflow.getWorkflowByPath(it);
+        await app.loadGraphData(tab.activeState, true, true, tab)""",
+        first,
+    )
+    ui.expect_last_run("draft")
+
+
 def test_a_node_that_is_off_does_not_ask_for_a_run(editor, ui):
     ui.load()
     expect(ui.own(".oricache-lead")).to_contain_text("Run the graph")
@@ -144,7 +161,7 @@ def test_an_idle_editor_does_no_work_and_a_reload_keeps_the_last_run(new_page, s
     editor.load(demo_workflow("video"))
     editor.edit("find('SaveVideo').mode = 2")
     editor.set_widgets("ARCacheFramePackSampler", steps=2, seconds=1.2, seed=ui.seed())
-    editor.set_widgets("ARCacheFramePackTextEncode", text="a {red|green|blue} ring")
+    editor.set_widgets("CLIPTextEncode", text="a {red|green|blue} ring")
     editor.look_at("ARCacheFramePackSampler")
     ui.open_sidebar()
     editor.run()

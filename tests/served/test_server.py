@@ -107,7 +107,7 @@ def test_the_report_on_an_uncached_sampler_says_so(server, prompt):
     prompt[report]["inputs"]["samples"] = [ids_of(prompt, "KSampler")[1], 0]
     outputs = server.run(prompt)
     assert reported_runs(outputs, report) == []
-    assert outputs[report]["text"][0].startswith("No cached run")
+    assert outputs[report]["text"][0].startswith("No sped-up sampler")
 
 
 def test_compare_feeds_its_tau_to_the_patch_node_and_can_be_cancelled(server, schemas):
@@ -169,7 +169,6 @@ def test_a_report_after_a_loop_has_the_loops_runs(server, prompt):
     assert sorted(run["evaluations"] for run in reported_runs(outputs, report)) == [5, 6, 7]
 
 
-@pytest.mark.exhaustive(oldest=True)
 def test_a_chain_of_520_nodes_before_the_sampler(server, prompt):
     sampler = prompt[inputs_of(prompt, "OriCacheReport")["samples"][0]]["inputs"]
     for link in range(520):

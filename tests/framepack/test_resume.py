@@ -91,7 +91,7 @@ def test_f1_generates_only_what_changed(ours, records):
     video(ours, 3, positive=later("green", 2))
     video(ours, 2, positive=words.conditioning("red ring"))
     assert [record.restored for record in records] == [[], [0, 1], [0, 1], [0], [0, 1]]
-    assert records[-1].headline().endswith("nothing sampled")
+    assert records[-1].headline().endswith("Nothing was sampled.")
     assert changed.equal(video(ours, 3, positive=later("green", 3), resume=False))
 
 

@@ -64,3 +64,10 @@ def test_a_cancelled_job_says_whether_its_sections_are_kept(ours, records, after
     with pytest.raises(comfy.model_management.InterruptProcessingException):
         video_kit.sample(ours, 2, resume=resume, **JOB)
     assert ("finished sections are stored" in records[0].summary()) == resume
+
+
+def test_a_preview_that_fails_costs_only_itself(ours, records, monkeypatch):
+    right = video_kit.sample(ours, 2, **JOB)
+    monkeypatch.setattr(sampling, "filmstrip", lambda _: 1 / 0)
+    assert video_kit.sample(ours, 2, **JOB).equal(right)
+    assert "could not preview a section" in records[1].summary() and not records[1].previews

@@ -72,7 +72,7 @@ def test_a_stopped_run_leaves_nothing_behind(trained, family, method, records, m
     monkeypatch.setattr(Tracker, "advance", advancing)
     with pytest.raises(stop) as error_with_traceback:
         quick(model, callback=fail_midway)
-    assert records[-1].headline().endswith("then stopped")
+    assert records[-1].headline().startswith("Stopped at step")
     assert quick(model).equal(expected)
     gc.collect()
     assert held and not any(tensor() is not None for tensor in held), error_with_traceback
@@ -135,10 +135,10 @@ def test_each_run_logs_one_line(trained, caplog):
         quick(kit.cached(trained("sd35")), 20)
         quick(kit.cached(trained("sd35")), 4)
     assert [
-        re.sub(r"[\d.]+ s\b(, about .* saved)?", "N s", line) for line in caplog.messages if "OriCache" in line
+        re.sub(r"[\d.]+ s\b(, and saved about .*? s)?", "N s", line) for line in caplog.messages if "OriCache" in line
     ] == [
-        "OriCache on SD3 (tau 1.5, tuned): N s (11 of 20 steps computed).",
-        "OriCache on SD3 (tau 1.5, tuned): N s (4 of 4 steps computed), nothing skipped: "
+        "OriCache on SD3 (balanced): Took N s. 11 of 20 steps computed.",
+        "OriCache on SD3 (balanced): Took N s. 4 of 4 steps computed, and nothing skipped: "
         "the run has too few steps to skip any safely.",
     ]
 

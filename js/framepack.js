@@ -1,11 +1,9 @@
 /** FramePack's parts of the panel: the player on both samplers, and what the nodes before them did. */
 import { app } from "../../scripts/app.js";
 import { addStylesheet, element } from "./element.js";
-import { Player } from "./framepack_player.js";
+import { LATENT_SECONDS, Player } from "./framepack_player.js";
 import { isWired, widgetOf } from "./graph.js";
 import { extendPanel } from "./panel.js";
-
-const LATENT_SECONDS = 4 / 30;
 
 /** Null if a wire gives the value. */
 const valueOf = (node, name) => (isWired(node, name) ? null : widgetOf(node, name)?.value);
@@ -22,15 +20,19 @@ function plannedLength(node) {
 }
 
 function player(node) {
-  const part = new Player(LATENT_SECONDS);
-  return { root: part.root, height: 120, draw: (run) => part.draw(run, plannedLength(node)) };
+  const part = new Player();
+  function draw(workflow) {
+    const runs = workflow.runsOf(node);
+    part.draw(runs.find(({ status }) => status === "running") ?? runs.at(-1), plannedLength(node));
+  }
+  return { root: part.root, height: 120, draw };
 }
 
 function caption(node) {
   const root = element("div", "framepack-panel");
   const onExecuted = node.onExecuted;
   node.onExecuted = function (output) {
-    root.textContent = `Last run: ${output.text?.[0] ?? ""}`;
+    root.textContent = `Last run: ${output?.text?.[0] ?? ""}`;
     return onExecuted?.call(this, output);
   };
   return { root, height: 16, draw() {} };

@@ -22,9 +22,9 @@ class Piece:
 
 
 class Pieces:
-    def __init__(self, new_passes: Callable[[Trajectory | None], Passes], shapes: Shapes, in_tiles_too: bool) -> None:
-        """`new_passes` takes the rest of a trajectory, or None for all of it."""
-        self._new_passes, self._packed, self._in_tiles_too = new_passes, len(shapes) > 1, in_tiles_too
+    def __init__(self, new_passes: Callable[[Trajectory | None], Passes], shapes: Shapes, corrects: bool) -> None:
+        """`new_passes` takes the rest of a trajectory, or None for all of it. `corrects` holds for `tuned`."""
+        self._new_passes, self._packed, self._corrects = new_passes, len(shapes) > 1, corrects
         self._main = self.latest = Piece(new_passes(None), packed_shape(shapes))
         self.all = [self._main]
         self.off: Reason | None = None  # why none of them can skip any more
@@ -43,7 +43,7 @@ class Pieces:
             self._by_size[x.shape] = self._main
         elif not self._calls or self._first_sigma is not None:
             self._count_tiles(x.shape, float(timestep.flatten()[0]))
-        elif self._starts_again(timestep):  # from a latent to which the corrections so far do not belong
+        elif self._corrects and self._starts_again(timestep):  # the corrections so far belong to another latent
             self.off, self._tiles = self.off or Reason.RISING, []
             self._by_size = {x.shape: self._add(x.shape, self._method.trajectory)}
         if self._tiles and x.shape != self._tiles[self._calls % len(self._tiles)].shape:
@@ -73,7 +73,7 @@ class Pieces:
         self._first_sigma = None
         if len(self._tiles) == 1:
             self._keep(self._tiles.pop())
-        elif not self._in_tiles_too or self._method.trajectory.sigmas[-1]:
+        elif not self._corrects or self._method.trajectory.sigmas[-1]:
             self.off = Reason.TILED  # a run that ends early would lose its tiles' offsets
 
     def _fresh_start(self, shape: torch.Size, sigma: float) -> Piece:

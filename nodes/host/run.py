@@ -78,7 +78,7 @@ class Run:
             self._pieces = Pieces(self._setup.new_passes, self._shapes, self._tuned)
         piece = self._pieces.piece_of(x, timestep)
         self._stop(self._pieces.off)
-        piece.passes.engine.stop(self._off or piece.off)
+        piece.passes.engine.stop(piece.off)
         corrected = piece.passes.engine.begin(x, timestep, mask, self._neighbours and self._neighbours.windows.moved)
         self._now = piece
         return corrected
@@ -160,8 +160,8 @@ class Run:
 
     def _stop(self, reason: Reason | None) -> None:
         self._off = self._off or reason
-        if self._now:
-            self._now.passes.engine.stop(self._off)
+        if self._pieces:
+            self._pieces.latest.passes.engine.stop(self._off)
 
     def _stand_aside(self, rival: str | None) -> None:
         """Takes the note that names something else that skips, if there is one."""

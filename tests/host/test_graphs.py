@@ -38,7 +38,7 @@ def test_case(trained, records, case):
             if case not in SAME_PICTURE:  # a cache that lost the case's effect would land nearer the plain graph
                 assert fidelity > kit.psnr(graph.model, plain(graph.model), reference) + 6
         saved = any(record.computed < len(record.steps) for record in records)
-        assert saved or ("tiles" in case and "in tiles" in records[0].headline())
+        assert saved or any(word in case and word in records[0].headline() for word in ("tiles", "windows"))
 
 
 @pytest.mark.parametrize("case", ["ControlNet part-way", "prompt switch", "hook LoRA", "skip-layer guidance"])

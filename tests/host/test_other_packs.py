@@ -1,6 +1,7 @@
 """Other packs' samplers, guiders and sampling classes, and awkward masks, with and without a dry run."""
 
 import itertools
+import math
 
 import comfy.model_sampling
 import comfy.samplers
@@ -8,7 +9,7 @@ import odd_samplers
 import pytest
 import torch
 import torch.nn.functional as F
-from artist_graphs import Graph, block_hooks, drawn_latent, graph_with
+from artist_graphs import Graph, block_hooks, drawn_latent
 from comfy.k_diffusion.sampling import sample_dpmpp_2m, sample_euler
 from comfy.patcher_extension import WrappersMP
 from comfy_extras.nodes_differential_diffusion import DifferentialDiffusion
@@ -220,7 +221,92 @@ def test_a_hook_that_switches_part_way_shows_in_the_record_and_the_run_recovers(
     assert recovered > 43 and {record.computed for record in records} == {13}
 
 
-def test_moving_context_windows_save_work(trained, records):
-    graph = graph_with(trained("flux"), "moving context windows")
-    assert kit.psnr(graph.model, graph.run(kit.cached), graph.run()) > 35
-    assert records[0].computed == 13
+class GivesNoise(comfy.model_sampling.ModelSamplingDiscreteFlow, comfy.model_sampling.CONST):
+    def calculate_denoised(self, sigma, velocity, x):
+        return x + (1 - sigma.view(-1, 1, 1, 1)) * velocity
+
+
+def test_a_sampler_that_is_handed_the_noise_skips_nothing_and_says_why(trained, records, either_way):
+    def euler(model, x, sigmas, extra_args, **_):
+        for sigma, after in itertools.pairwise(sigmas):
+            x = x + (after - sigma) * (model(x, sigma.expand(len(x)), **extra_args) - x) / (1 - sigma)
+        return x
+
+    model = with_own_sampling(trained("sd35"), GivesNoise)
+    assert fidelity(model, euler, sigmas=0.99 * kit.sigmas(model, "simple", 20)) > 100
+    assert "neither a picture nor a velocity" in records[0].headline()
+
+
+def test_a_restart_sampler_computes_every_step(trained, records):
+    def restarting(model, x, sigmas, **options):
+        x = sample_euler(model, x, sigmas[:15], **options)
+        return sample_euler(model, x + 0.3 * sigmas[9] * torch.randn_like(x), sigmas[9:], **options)
+
+    assert fidelity(trained("sd35"), restarting, 20) > 100
+    assert "steps back to higher noise" in records[0].headline()
+
+
+def test_a_sampler_that_samples_twice_takes_no_correction_into_its_second_pass(trained, records, either_way):
+    def twice(model, x, sigmas, **options):
+        return sample_euler(model, 0.99 * x + 0.05 * sample_euler(model, x, sigmas, **options), sigmas, **options)
+
+    assert fidelity(trained("sd35"), twice, 20) > 50
+    assert len(records[0].steps) == 40
+
+
+@pytest.mark.parametrize(
+    "cfg",
+    [[3.5, 3.0, 2.0], (3.5,), torch.tensor([2.0, 3.5]), {"video": 3.5}, None, "high", abs, [], [[1], [2, 3]], math.nan],
+    ids=lambda cfg: type(cfg).__name__,
+)
+def test_a_guider_whose_cfg_is_not_a_number_gets_the_usual_saving(trained, records, cfg):
+    class Scheduled(comfy.samplers.CFGGuider):
+        def set_cfg(self, _):
+            self.cfg = cfg
+
+        def predict_noise(self, x, sigma, model_options, seed):
+            conds, scale = (self.conds["negative"], self.conds["positive"]), 1.5 + 2 * float(sigma[0])
+            return comfy.samplers.sampling_function(self.inner_model, x, sigma, *conds, scale, model_options, seed)
+
+    assert fidelity(trained("sd35"), "euler", guider=Scheduled) > 50
+    assert records[0].computed == 13 and not records[0].notes
+
+
+def idle_guider(is_idle):
+    """At some steps it calls no model, and gives zeros or its last answer."""
+
+    class Idle(comfy.samplers.CFGGuider):
+        step, answer = -1, None
+
+        def predict_noise(self, x, *args, **kwargs):
+            self.step += 1
+            if not is_idle(self.step):
+                self.answer = super().predict_noise(x, *args, **kwargs)
+            return 0 * x if self.answer is None else self.answer
+
+    return Idle
+
+
+@pytest.mark.parametrize("sampler", ["euler", "dpmpp_2m"])
+@pytest.mark.parametrize("idle", [1, 3])
+def test_a_guider_that_is_idle_at_first_gets_the_usual_saving(trained, records, either_way, sampler, idle):
+    model, calls = trained("sd35"), []
+    with model.model.diffusion_model.register_forward_hook(lambda *_: calls.append(1)):
+        assert fidelity(model, sampler, guider=idle_guider(lambda step: step < idle)) > 45
+    assert len(records[0].steps) == 28 - idle
+    assert len(calls) - (28 - idle) == records[0].computed <= 13
+
+
+@pytest.mark.parametrize("phase", [0, 1])
+def test_a_guider_that_skips_by_itself_acts_alone_and_is_named(trained, records, phase):
+    assert fidelity(trained("sd35"), "euler", guider=idle_guider(lambda step: step % 2 == phase)) > 100
+    assert "(Idle) skips steps by itself" in records[0].notes[0] and " of 2" not in records[0].headline()
+
+
+def test_a_guider_that_never_calls_the_model_where_we_see_it_runs_unchanged(trained, records):
+    class Direct(comfy.samplers.CFGGuider):
+        def predict_noise(self, x, sigma, *_):
+            return comfy.samplers.calc_cond_batch(self.inner_model, [self.conds["positive"]], x, sigma, {})[0]
+
+    assert fidelity(trained("sd35"), "euler", 8, guider=Direct) > 100
+    assert "no call that the cache could see" in records[0].headline()

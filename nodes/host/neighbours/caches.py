@@ -51,7 +51,9 @@ def sampler_note(sampler: Any) -> str:
 
 def guider_note(guider: Guider) -> str:
     """For an evaluation that came through no guidance pass, when earlier ones did."""
-    name = short_name(guider.model_options.get("sampler_calc_cond_batch_function", guider))
+    if not is_foreign(guider):
+        return _cache_note("among its patches")
+    name = short_name(guider)
     return f"The guider ({name}) skips steps by itself, and acted alone. Choose another guider to use this cache."
 
 

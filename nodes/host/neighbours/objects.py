@@ -49,8 +49,9 @@ def is_foreign(thing: Any) -> bool:
 
 
 def short_name(thing: Any) -> str:
-    """A patch is defined inside its node, so this is usually the node's name."""
-    return code_of(thing).__qualname__.split(".<locals>")[0]
+    """A function that is defined inside another, as a patch is in its node, goes by the outer name."""
+    code = code_of(thing)
+    return code.__name__ if isinstance(code, type) else code.__qualname__.split(".<locals>")[0]
 
 
 def captured(function: FunctionType) -> dict[str, Any]:

@@ -17,7 +17,7 @@ class Neighbours:
         options = self._options = guider.model_options
         self.widgets = [*widgets.in_graph(), *widgets.in_objects(guider.conds), *widgets.in_objects(options)]
         self.rivals = Rivals(guider.model_patcher, options, self.widgets)
-        self.counters, self.windows = Counters(options), Windows()
+        self.counters, self.windows = Counters(options), Windows(options)
         around_passes = options["transformer_options"]["wrappers"].get(WrappersMP.CALC_COND_BATCH, {})
         self.may_cut_windows = "context_handler" in options or any(around_passes.values())
 

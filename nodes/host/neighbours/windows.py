@@ -8,8 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..calls import Call, Executor
+from ..calls import Call, Executor, ModelOptions
 from ..failures import ours
+from .objects import walk
+
+# These may leave the windows in place for a step or two, and so are known by name.
+_MOVING_SCHEDULES = ("standard_uniform", "looped_uniform")
 
 
 class AboveWindows:
@@ -28,7 +32,8 @@ class AboveWindows:
 class Windows:
     """Sees whether the windows lie elsewhere than at the last computed step, whichever pack cut them."""
 
-    def __init__(self) -> None:
+    def __init__(self, options: ModelOptions) -> None:
+        self._options = options
         self.moved: Tensor | None = None  # it stays on the device, for the next decision to read
         self._latent: Tensor | None = None
         self._places: list[Tensor] = []
@@ -45,9 +50,11 @@ class Windows:
             return
         with ours():
             now, before = torch.stack(self._places).sort().values, self._before  # devices finish in any order
-            if before is not None:
-                differs = (now != before).any() if now.shape == before.shape else now.new_ones((), dtype=torch.bool)
-                self.moved = differs if self.moved is None else self.moved | differs
+            if before is None:
+                named = any(isinstance(one, str) and one in _MOVING_SCHEDULES for *_, one in walk(self._options))
+                self.moved = now.new_full((), named, dtype=torch.bool)
+            else:
+                self.moved = self.moved | ((now != before).any() if now.shape == before.shape else True)
             self._before = now
 
     def note_window(self, executor: Executor, *arguments: Any) -> list[Tensor]:

@@ -8,7 +8,7 @@ import comfy.samplers
 import pytest
 import torch
 from comfy.patcher_extension import WrappersMP
-from miniatures import kit
+from miniatures import kit, video_kit
 from queued import running
 
 
@@ -165,3 +165,21 @@ def test_a_loaders_own_cache_is_known_by_its_widget(trained, records, threshold)
     with running({"class_type": "FourBitLoader", "inputs": {"cache_threshold": threshold}}):
         sample(kit.cached(trained("flux")))
     assert ("FourBitLoader" in str(records[0].notes)) == (records[0].computed == 20) == bool(threshold)
+
+
+def test_a_cache_around_the_guidance_pass_acts_alone_and_is_named(trained, method, records):
+    rival, model = reusing_on_alternate_calls(WrappersMP.CALC_COND_BATCH), trained("flux")
+    assert sample(kit.cached(rival(model), method=method)).equal(sample(rival(model)))
+    assert "acted alone" in records[0].notes[0] and "of 20" not in records[0].headline()
+
+
+def test_our_own_network_is_not_searched_for_caches():
+    model, hooks = video_kit.load(), []
+    network = model.model.diffusion_model
+
+    def count_hooks(*_):
+        hooks.append(sum(len(module._forward_hooks) for module in network.modules()))
+
+    with network.register_forward_pre_hook(count_hooks):
+        video_kit.sample(model, 1, steps=8, delta=0.3)
+    assert hooks and not any(hooks)

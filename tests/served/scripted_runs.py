@@ -1,6 +1,7 @@
 """For the tests' server: a sampler that reports a run of any length at once, and ways to hold a run part-way."""
 
 import functools
+import inspect
 import sys
 import time
 from pathlib import Path
@@ -72,11 +73,11 @@ class ScriptedSampler:
         records, store = _module("reporting.record"), _module("reporting.store")
         if not (wrappers := model.get_wrappers("outer_sample", _module("host.patch").KEY)):
             return ({"samples": torch.ones(1, 4, 8, 8)},)
-        patch = wrappers[0].__self__
+        recording = inspect.getclosurevars(wrappers[0]).nonlocals["recording"]
         if prompt == "stepwise" and steps > 1:
             return [self.sample(model, seed, 1, 1, prompt) for _ in range(steps)][-1]
-        record = records.Record("OriCache", "Script", patch.settings, steps * sections, sections)
-        with store.reporting(record, patch.node_id) as on_step:
+        with recording("Script", steps * sections) as (record, on_step):
+            record.sections = sections
             if sections > 1:
                 record.playback = [(n, "later" if n < sections // 2 else prompt) for n in reversed(range(sections))]
                 store.announce(record)
@@ -84,7 +85,7 @@ class ScriptedSampler:
                 for index in range(steps):
                     if index % 3 == 1:
                         record.steps[-1].miss = 0.6
-                    reason = None if index % 3 and not patch.settings.calibrate else records.Reason.PLANNED
+                    reason = None if index % 3 and not record.settings.calibrate else records.Reason.PLANNED
                     record.steps.append(records.Step(1 - index / steps, reason, (index - 1) % 3 + 1, 3, section))
                     if steps * sections < 100 or len(record.steps) % 200 == 0:
                         on_step()
@@ -92,7 +93,7 @@ class ScriptedSampler:
                         store.announce(record)  # so long a run's steps are sent only now and then
                     _wait_at(f"step {len(record.steps)}")
                     comfy.model_management.throw_exception_if_processing_interrupted()
-            if patch.settings.calibrate:
+            if record.settings.calibrate:
                 record.profile = PROFILE if prompt == "unusual" else None
             if prompt == "fail":
                 raise RuntimeError("The script failed.")

@@ -170,6 +170,7 @@ def test_a_report_after_a_loop_has_the_loops_runs(server, prompt):
 
 
 def test_a_chain_of_520_nodes_before_the_sampler(server, prompt):
+    (direct,) = reported_runs(server.run(prompt), ids_of(prompt, "OriCacheReport")[0])
     sampler = prompt[inputs_of(prompt, "OriCacheReport")["samples"][0]]["inputs"]
     for link in range(520):
         prompt[f"link {link}"] = {
@@ -178,7 +179,7 @@ def test_a_chain_of_520_nodes_before_the_sampler(server, prompt):
         }
         sampler["latent_image"] = [f"link {link}", 0]
     (run,) = reported_runs(server.run(prompt), ids_of(prompt, "OriCacheReport")[0])
-    assert run["computed"] == 13
+    assert run["computed"] == direct["computed"] < run["evaluations"]
 
 
 def test_the_report_gives_each_patch_node_its_profile(server, prompt):

@@ -10,7 +10,7 @@ import nodes
 import numpy as np
 import pytest
 import torch
-from bench import baselines, forecasts, measuring, metrics, recipes, sweep, third_party
+from bench import baselines, forecasts, measuring, metrics, recipes, savings, sweep, third_party
 from comfy.clip_model import CLIPTextModel
 from comfy.taesd.taesd import TAESD
 from comfy_extras.nodes_model_advanced import ModelSamplingSD3
@@ -77,13 +77,18 @@ def test_postcache_redoes_a_gap_exactly_where_the_velocity_is_straight_in_the_st
     torch.testing.assert_close(kit.sample(baselines.postcache(model, 14, 6), 14), kit.sample(model, 14))
 
 
+@pytest.mark.parametrize(("psnr", "ratio"), [(36, "2.00×"), (42, "1.00×"), (20, "over 4.00×"), (50, "under 1.00×")])
+def test_the_work_for_the_same_closeness_by_hand(psnr, ratio):
+    assert savings.less_work({4: 30, 16: 42}, 16, psnr) == ratio
+
+
 def test_errors_are_pooled_before_they_are_put_in_decibels():
     assert measuring.pooled([100, 20]) == pytest.approx(23.01, abs=0.01)
 
 
-def test_the_sweep_is_seeded_and_half_of_it_is_kept_out_of_tuning(tmp_path):
+def test_the_sweep_is_seeded_and_most_of_it_is_kept_out_of_tuning(tmp_path):
     trials = sweep.trials()
-    assert trials[7] == sweep.trial(7) and len(set(map(str, trials))) >= 600 and sum(t.held_out for t in trials) == 320
+    assert trials[7] == sweep.trial(7) and len(set(map(str, trials))) >= 680 and sum(t.held_out for t in trials) == 400
     outcomes = [sweep.Outcome(trials[n], 3, psnr, 30) for n, psnr in enumerate([20, 29.5, 40, 50.5])]
     assert sweep.summary(outcomes)[2:] == ["35.0", "20.0", "+5.0", "-10.0", "2", "1"]
     short = [one for one in trials if one.model == "sd35" and one.recipe.steps == 8][:2]
@@ -183,6 +188,7 @@ def test_miniatures_are_compared_at_equal_work(tmp_path):
     assert all(7 <= float(row[0].split()[0]) <= 10 for method, row in rows.items() if method != "uncached")
     psnr = {method: float(row[2].split()[0]) for method, row in rows.items()}
     assert psnr["uncached"] > psnr["tuned"] > psnr["fewer steps"]
+    assert re.search(r"work of `tuned`: fewer steps (over )?1\.\d\d×", (tmp_path / "results.md").read_text("utf-8"))
     assert [Image.open(path).width > 300 for path in tmp_path.glob("*.png")] == [True, True]
 
 

@@ -15,7 +15,7 @@ from oricache.nodes.host.patch import patch_model
 from oricache.nodes.reporting.record import Record
 from tqdm import tqdm
 
-from . import contenders, figures
+from . import contenders, figures, savings
 from .measuring import Meter, Row, counting
 from .metrics import snr
 from .recipes import Cell, Recipe, templates
@@ -53,7 +53,11 @@ def compare(meter: Meter, folder: Path, budgets: Budgets, methods: list[str], ri
     shown = [row for row in rows if row.steps == fastest[0] and row.budget in fastest]
     figures.contact_sheet({row.method: meter.shown(row) for row in shown}, folder / sheet)
     lengths = sorted({min(4, subject.sections), subject.sections}) if isinstance(subject, Videos) else [None]
-    return f"{figures.comparison_table(rows, lengths)}\n\n![Fidelity]({plot})\n\n![Contact sheet]({sheet})"
+    parts = [figures.comparison_table(rows, lengths)]
+    for steps, budget in budgets if "tuned" in methods and not video else ():
+        if others := [row for row in rows if (row.steps, row.budget) == (steps, budget) and row.method != "tuned"]:
+            parts.append(savings.in_words(meter, others))
+    return "\n\n".join([*parts, f"![Fidelity]({plot})", f"![Contact sheet]({sheet})"])
 
 
 def _beside_fewer_steps(meter: Meter, tau: float = PRESETS["balanced"]) -> tuple[Row, Row]:

@@ -79,7 +79,8 @@ class Run:
         piece = self._pieces.piece_of(x, timestep)
         self._stop(self._pieces.off)
         piece.passes.engine.stop(piece.off)
-        corrected = piece.passes.engine.begin(x, timestep, mask, self._neighbours and self._neighbours.windows.moved)
+        moved = self._neighbours.windows.moved if self._neighbours else None
+        corrected = piece.passes.engine.begin(x, timestep, mask, moved)
         self._now = piece
         return corrected
 

@@ -86,9 +86,9 @@ def test_errors_are_pooled_before_they_are_put_in_decibels():
     assert measuring.pooled([100, 20]) == pytest.approx(23.01, abs=0.01)
 
 
-def test_the_sweep_is_seeded_and_most_of_it_is_kept_out_of_tuning(tmp_path):
+def test_the_sweep_is_seeded_and_counts_its_losses(tmp_path):
     trials = sweep.trials()
-    assert trials[7] == sweep.trial(7) and len(set(map(str, trials))) >= 680 and sum(t.held_out for t in trials) == 400
+    assert trials[7] == sweep.trial(sweep.SEEDS[7]) and len(set(map(str, trials))) >= 380
     outcomes = [sweep.Outcome(trials[n], 3, psnr, 30) for n, psnr in enumerate([20, 29.5, 40, 50.5])]
     assert sweep.summary(outcomes)[2:] == ["35.0", "20.0", "+5.0", "-10.0", "2", "1"]
     short = [one for one in trials if one.model == "sd35" and one.recipe.steps == 8][:2]

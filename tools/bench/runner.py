@@ -111,7 +111,7 @@ def _sections(options: Namespace, prompts: list[str], store: Store) -> Iterator[
     if "sweep" in options.study and trials:
         yield "The sweep", sweep.sweep(trials, store)
     if "ablation" in options.study and trials:
-        quick = [one for one in trials if one.held_out and not loading.is_pretrained(one.model)]
+        quick = [one for one in trials if not loading.is_pretrained(one.model)]
         yield "What each part adds", sweep.ablation(quick[::9] or trials, store)
     if "calibration" in options.study and cells:
         yield "Calibration", studies.calibration(meters, [*cells[::4], *(MISJUDGED if "sd35" in names else ())])

@@ -19,7 +19,7 @@ from .measuring import Meter, Store
 from .recipes import Recipe
 from .subjects import MEASURED_SEED, Plan
 
-TUNING, HELD_OUT = range(320), range(1280, 1680)  # seeds; those between have been looked at, so are spent
+SEEDS = range(1280, 1680)  # nothing was tuned on these; lower ones have been, or have been looked at
 MARGIN = 1.0  # dB; a run loses when it is further below fewer steps than this
 
 # Each choice, with its weight.
@@ -45,10 +45,6 @@ class Trial:
     recipe: Recipe
     tau: float
 
-    @property
-    def held_out(self) -> bool:
-        return self.number in HELD_OUT
-
     def __str__(self) -> str:
         return f"{self.model}, {self.recipe.steps} of {self.recipe}, τ {self.tau:g}"
 
@@ -70,7 +66,7 @@ class Outcome:
 
 
 def trials() -> list[Trial]:
-    return [trial(number) for number in (*TUNING, *HELD_OUT)]
+    return [trial(number) for number in SEEDS]
 
 
 def trial(number: int) -> Trial:
@@ -113,8 +109,6 @@ def summary(outcomes: Sequence[Outcome]) -> list[str]:
 
 GROUPS: dict[str, Callable[[Trial], bool]] = {
     "All": lambda one: True,
-    "Used in tuning": lambda one: not one.held_out,
-    "Kept out of tuning": lambda one: one.held_out,
     "quality and balanced": lambda one: one.tau <= 1.5,
     "fast and draft": lambda one: one.tau > 1.5,
     "flux and sd35": lambda one: one.model in ("flux", "sd35"),
@@ -130,11 +124,11 @@ def report(outcomes: Sequence[Outcome]) -> str:
     groups = {name: [one for one in outcomes if belongs(one.trial)] for name, belongs in GROUPS.items()}
     body = [[name, *summary(members)] for name, members in groups.items() if members]
     losses = [
-        [f"{one.trial}{' †' * one.trial.held_out}", f"{one.computed:.3g}", f"{one.psnr:.1f}", f"{one.fewer:.1f}"]
+        [str(one.trial), f"{one.computed:.3g}", f"{one.psnr:.1f}", f"{one.fewer:.1f}"]
         for one in sorted(outcomes, key=lambda one: one.lead)
         if one.lead < -MARGIN
     ]
-    note = "A lead is our PSNR less that of just fewer steps, for the same work. † Kept out of all tuning."
+    note = "A lead is our PSNR less that of just fewer steps, for the same work."
     tables = [table(["Recipes", *HEADING], body)]
     if losses:
         tables.append(table(["Runs that lose", "Computed", "PSNR", "Fewer steps"], losses))

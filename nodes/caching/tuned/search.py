@@ -59,7 +59,7 @@ class Search:
                 covariances = [P + one.jump(k) for one, P in zip(filters, covariances, strict=True)]
             if self.may[k]:
                 updated = [one.update(P, k, numbers.USUAL_MISS)[1] for one, P in zip(filters, covariances, strict=True)]
-                variances = sum(_along(P, rows[k]) for rows, P in zip(influences, updated, strict=True))
+                variances = np.add.reduce([_along(P, rows[k]) for rows, P in zip(influences, updated, strict=True)])
                 best = _best_of_each_count(counts, variances)
 
                 # A plan that has waited longer than the best of its count, and lost, would lose later too.

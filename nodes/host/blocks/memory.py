@@ -21,7 +21,7 @@ def _held_bytes(request: Request, model: Any, shapes: Shapes) -> float:
     patch = 1 if family and family.patched_latent else getattr(network, "patch_size", 1)
     cells = sum(math.prod(stream[2:]) for stream in shapes)
     tokens = method.tokens or cells / (patch**2 if isinstance(patch, int) else math.prod(patch))
-    width = network.get_submodule(family.probe).in_features if family else 0
+    width: Any = network.get_submodule(family.probe).in_features if family else 0
     held = 2 + (0 if settings.storage_device else settings.cache_order + 1 + method.probes_held)
     return held * tokens * width * comfy.model_management.dtype_size(model.get_dtype_inference())
 

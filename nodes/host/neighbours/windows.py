@@ -50,7 +50,7 @@ class Windows:
             return
         with ours():
             now, before = torch.stack(self._places).sort().values, self._before  # devices finish in any order
-            if before is None:
+            if before is None or self.moved is None:
                 named = any(isinstance(one, str) and one in _MOVING_SCHEDULES for *_, one in walk(self._options))
                 self.moved = now.new_full((), named, dtype=torch.bool)
             else:

@@ -131,4 +131,4 @@ def _recurrence(rows: np.ndarray, sigmas: np.ndarray, mix: np.ndarray) -> Solver
     fresh = added[:-1, QUIET:].std(1) / sigmas.clip(1e-12)
     outputs = 2 if abs(gains[:, 1]).max() > 1e-6 else 1
     lags = 1 + np.flatnonzero(abs(gains).max((0, 1)) > 1e-4).max(initial=0)
-    return Solver(sigmas, carry, gains[:, :outputs, :lags], fresh)
+    return Solver(sigmas, carry, gains[:, :outputs, :lags].copy(), fresh)

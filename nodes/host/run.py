@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -155,8 +155,8 @@ class Run:
     def close(self) -> None:
         """Frees every tensor, as an error's traceback may keep the run alive."""
         self._ends = []
-        with self._failing_open(), ours():
-            for piece in self._pieces.all if self._pieces else ():
+        for piece in self._pieces.all if self._pieces else ():
+            with suppress(Failure), ours():
                 piece.passes.engine.method.close()
 
     def _stop(self, reason: Reason | None) -> None:
@@ -179,6 +179,7 @@ class Run:
         logging.warning("OriCache failed, and the job goes on without it.", exc_info=failure.__cause__)
         self._record.note(f"OriCache failed ({failure}), so the job went on without it. Please report this.")
         self._off = Reason.FAILED
+        self.close()  # it may have been our tensors that filled the device
 
     @contextmanager
     def _failing_open(self) -> Iterator[None]:

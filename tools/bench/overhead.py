@@ -36,7 +36,8 @@ def current_run() -> Run:
 
 
 def held_bytes(run: Run) -> int:
-    waiting: list[Any] = [run._pieces]
+    assert run._pieces
+    waiting: list[Any] = list(run._pieces.all)
     seen, storages = set(), {}
     while waiting:
         thing = waiting.pop()

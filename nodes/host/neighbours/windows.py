@@ -33,7 +33,7 @@ class Windows:
     """Sees whether the windows lie elsewhere than at the last computed step, whichever pack cut them."""
 
     def __init__(self, options: ModelOptions) -> None:
-        self._options = options
+        self._named = any(isinstance(one, str) and one in _MOVING_SCHEDULES for *_, one in walk(options))
         self.moved: Tensor | None = None  # it stays on the device, for the next decision to read
         self._latent: Tensor | None = None
         self._places: list[Tensor] = []
@@ -51,8 +51,7 @@ class Windows:
         with ours():
             now, before = torch.stack(self._places).sort().values, self._before  # devices finish in any order
             if before is None or self.moved is None:
-                named = any(isinstance(one, str) and one in _MOVING_SCHEDULES for *_, one in walk(self._options))
-                self.moved = now.new_full((), named, dtype=torch.bool)
+                self.moved = now.new_full((), self._named, dtype=torch.bool)
             else:
                 self.moved = self.moved | ((now != before).any() if now.shape == before.shape else True)
             self._before = now

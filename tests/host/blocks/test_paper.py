@@ -100,7 +100,7 @@ def test_the_memory_reserved_is_about_the_caches_size(monkeypatch, name, shapes,
 
 
 @pytest.mark.parametrize("raised_by", ["torch", "the driver"])
-def test_running_out_of_memory_in_the_probe_is_raised_after_cleaning_up(monkeypatch, records, raised_by):
+def test_running_out_of_memory_in_the_probe_is_raised_only_if_the_model_does_too(monkeypatch, records, raised_by):
     error = comfy.model_management.OOM_EXCEPTION("out of memory")
     if raised_by == "the driver":
         if not hasattr(comfy.model_management, "is_oom"):
@@ -117,17 +117,25 @@ def test_running_out_of_memory_in_the_probe_is_raised_after_cleaning_up(monkeypa
 
     def run_out(*_):
         hooks.append(len(projection._forward_pre_hooks))
-        graph._comfy_active = True
-        raise error
+        if len(hooks) == 1:
+            graph._comfy_active = True
+        if len(hooks) <= failing_calls:
+            raise error
 
     cached = kit.cached(model, method="paper", tau=20)
+    failing_calls = 2
     with network.img_in.register_forward_pre_hook(run_out), pytest.raises(type(error)) as raised:
         kit.sample(cached, 12, **inputs)
     assert raised.value is error
-    assert hooks == [1]  # in the probe, and not tried again in the model
+    assert hooks == [1, 0]  # in the probe, and then in the model itself
     assert not projection._forward_pre_hooks and not graph._comfy_active
     kit.sample(cached, 12, **inputs)
     assert records[-1].computed < 12
+
+    hooks, failing_calls = [], 1
+    with network.img_in.register_forward_pre_hook(run_out):
+        assert kit.sample(cached, 12, **inputs).equal(kit.sample(model, 12, **inputs))
+    assert "OriCache failed" in records[-1].notes[0]
 
 
 def test_paper_skips_where_torch_has_no_set_stance(monkeypatch, records):

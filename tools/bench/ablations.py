@@ -56,5 +56,4 @@ ABLATIONS = {
     "euler_ancestral": Runs({"sampler": "euler_ancestral"}, _numbers(FRESH=1e9, NOISE_FOLLOWED=1, STIRRED_DECAY=1.5)),
     "euler_cfg_pp": Runs({"sampler": "euler_cfg_pp", "cfg": 1}, _doubts("CFG++") | _numbers(STIRRED_DECAY=1.5)),
     "lcm": Runs({"sampler": "lcm"}, _numbers(RENOISED=1e9)),
-    "heunpp2": Runs({"sampler": "heunpp2"}, _numbers(RISE=1e9)),
 }

@@ -34,4 +34,4 @@ def variance_limit(tau: float, solver: Solver, trajectory: Trajectory, streams: 
     for doubt in DOUBTS.values():
         if doubt.holds(solver, trajectory):
             limit /= doubt.weight
-    return limit
+    return min(limit, numbers.LIMIT)  # beyond it the picture is another one, whatever τ allows

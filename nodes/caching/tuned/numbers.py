@@ -12,7 +12,7 @@ USUAL_MISS = 0.8  # assumed by the plan, and by a run until it has measured its 
 JACOBIAN_DOUBT = 0.2  # the relative error of the assumed Jacobian
 
 # The plan
-LIMIT = 0.025  # the most variance allowed in the result at the default τ, before the doubts in limit.py
+LIMIT = 0.025  # the most variance that any plan may leave in the result; limit.py lowers it for most
 
 # Telling samplers apart
 FRESH = 0.08  # new noise, as a share of all the noise, below which it is ignored

@@ -21,6 +21,10 @@ def _nodes() -> Iterator[type[io.ComfyNode]]:
         from .patch_model import OriCachePatchModel
 
         yield OriCachePatchModel
+    with _part("OriCachePatchPipe"):
+        from .patch_pipe import OriCachePatchPipe
+
+        yield OriCachePatchPipe
     with _part("OriCacheReport"):
         from .report import OriCacheReport
 

@@ -4,7 +4,8 @@ from typing import Any
 
 from comfy_api.latest import io
 
-from .caching.settings import MAX_ORDER, METHODS, SCORES, STORAGES, CacheSettings, OriCacheSettings
+from .caching.settings import MAX_ORDER, MAX_TAU, METHODS, SCORES, STORAGES, CacheSettings, OriCacheSettings
+from .reporting.presets import ORICACHE_PRESETS
 
 CATEGORY = "OriCache"
 FRAMEPACK_CATEGORY = "OriCache/FramePack"
@@ -106,6 +107,26 @@ def profile_input() -> io.Input:
         advanced=True,
         tooltip="What Check measured of this model, for method=tuned. Empty suits most models.",
     )
+
+
+def patch_inputs() -> list[io.Input]:
+    tau = io.Float.Input(
+        "tau",
+        display_name="τ (higher is faster)",
+        default=OriCacheSettings.tau,
+        min=0.0,
+        max=MAX_TAU,
+        step=0.05,
+        tooltip="Higher skips more; 0 is off. With tuned, 1.5 computes about 13 of 28 Euler steps.",
+        extra_dict={"presets": ORICACHE_PRESETS},
+    )
+    calibrate = io.Boolean.Input(
+        "calibrate",
+        default=OriCacheSettings.calibrate,
+        advanced=True,
+        tooltip="Computes every step, and measures a profile. Check does this when it runs the original.",
+    )
+    return optional([tau, *forecast_inputs(), *advanced_inputs(), calibrate, profile_input()])
 
 
 def optional(inputs: list[io.Input]) -> list[io.Input]:

@@ -12,7 +12,8 @@ from comfy_execution.graph_utils import is_link
 from comfy_execution.progress import get_progress_state
 from comfy_execution.utils import get_executing_context
 
-PATCH_NODE = "OriCachePatchModel"  # the host tells two equal ones apart by their ids
+PATCH_NODE, PIPE_NODE = "OriCachePatchModel", "OriCachePatchPipe"
+PATCH_NODES = (PATCH_NODE, PIPE_NODE)  # the host tells two equal ones apart by their ids
 COMPARE_NODE, REPORT_NODE = "OriCacheCompare", "OriCacheReport"
 
 Nodes = dict[str, dict[str, Any]]  # in the API's format
@@ -46,7 +47,7 @@ class Prompt:
                 for name, value in nodes[key].get("inputs", {}).items()
             }
             kind, fingerprint = self.kinds[key], self.fingerprints.get(key, "none") or prompt_id
-            self.digests[key] = _hash([kind, kind == PATCH_NODE and key, fingerprint, inputs]) or prompt_id
+            self.digests[key] = _hash([kind, kind in PATCH_NODES and key, fingerprint, inputs]) or prompt_id
 
     def upstream(self, ends: Iterable[str], wanted: Callable[[str], bool] = lambda _: True) -> Iterator[str]:
         """These nodes and all that feeds them, each after its own sources. It stops at nodes that are not `wanted`."""

@@ -13,7 +13,6 @@ from .canvas import plain
 from .chosen_tau import note_other_settings
 from .guard import harmless
 from .prompt import COMPARE_NODE, executing
-from .prompt import PATCH_NODE as PATCH_NODE
 from .record import Record
 from .results import Filed, latest
 from .stopwatch import Stopwatch

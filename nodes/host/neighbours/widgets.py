@@ -11,7 +11,7 @@ from .objects import walk
 
 # Inputs that bring no change to the model. Behind a latent or a picture lie other samplers, with their own patches.
 _ELSEWHERE = ("latent", "samples", "image", "pixels", "video", "audio", "mask", "vae", "sampler", "sigmas", "noise")
-_OURS_OR_REMOVED = ("OriCachePatchModel", "EasyCache", "LazyCache", "easycache", "lazycache")
+_OURS_OR_REMOVED = ("OriCachePatchModel", "OriCachePatchPipe", "EasyCache", "LazyCache", "easycache", "lazycache")
 
 
 class Widget(NamedTuple):

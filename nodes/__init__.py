@@ -81,6 +81,10 @@ class OriCacheExtension(ComfyExtension):
             from .reporting.route import add_route
 
             add_route()
+        with _part("Speed up"):
+            from .prompts.routes import add_prompt_routes
+
+            add_prompt_routes()
         with _part("Check"):
             from .comparing.check import add_check_route
 

@@ -54,6 +54,10 @@ class Kind:
         return MODEL in self.gives or any(map(_MODEL_FILE.search, self.takes))
 
     @functools.cached_property
+    def model_sockets(self) -> frozenset[str]:
+        return frozenset(name for name, taken in self.takes.items() if taken in (MODEL, GUIDER) or PIPE.search(taken))
+
+    @functools.cached_property
     def has_settings(self) -> bool:
         """Steps or a solver of its own. A node that also gives them out only hands them on."""
         return any(map(_SETTING.fullmatch, self.takes)) and not any(map(_SETTING.fullmatch, self.output_names))

@@ -8,6 +8,7 @@ from typing import Any
 from aiohttp import web
 
 from ..reporting.guard import harmless
+from ..reporting.prompt import PATCH_NODES, Nodes
 from .graph import Graph
 from .setting import OFF, every_prompt, is_preset, no_such_preset
 from .variants import has_cache, sped_up
@@ -37,8 +38,19 @@ async def refuse_unknown_presets(request: web.Request, handler: Callable[[web.Re
     return await handler(request)
 
 
+def _warn_of_preset_inputs(nodes: Nodes) -> None:
+    """ComfyUI drops an input that a node does not have, without a word."""
+    for key, node in nodes.items():
+        if node.get("class_type") in PATCH_NODES and "preset" in node["inputs"]:
+            logging.warning(
+                f"OriCache: node {key} has no input named preset, so that is ignored. "
+                "Set its tau, or leave the node out and name the preset in extra_data.oricache."
+            )
+
+
 def on_prompt(posted: Any) -> Any:
     with harmless("read this prompt, so it runs as it was sent"):
+        _warn_of_preset_inputs(posted["prompt"])
         asked = _asked_for(posted)
         preset = asked or every_prompt()
         if preset == OFF:

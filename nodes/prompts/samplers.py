@@ -36,10 +36,9 @@ def _inlets(graph: Graph, key: str) -> tuple[Wire, ...]:
 def _without_model(graph: Graph, key: str, before: Sampler | None) -> Sampler | None:
     """For a node that could sample, but that no ComfyUI model is wired to."""
     kind = graph.kinds[key]
-    sockets = {name for name, taken in kind.takes.items() if taken in (MODEL, GUIDER) or PIPE.search(taken)}
-    if sockets and before and sockets <= kind.optional:  # one of a chain, whose latent brings the model
-        return Sampler(key, before.inlets, before.obstacle)
-    if sockets:
+    if kind.model_sockets:
+        if before and kind.model_sockets <= kind.optional:  # one of a chain, whose latent brings the model
+            return Sampler(key, before.inlets, before.obstacle)
         return Sampler(key, obstacle="no model is wired to it")
     if kind.has_settings and any(FOREIGN_MODEL.search(one) for one in set(kind.takes.values()) - WITHOUT_MODEL):
         return Sampler(key, obstacle="it runs a model of its own pack's kind, not ComfyUI's")

@@ -2,7 +2,8 @@
 import { app } from "../../scripts/app.js";
 import { check } from "./check.js";
 import { tell } from "./element.js";
-import { remove, speedUp } from "./speed_up.js";
+import { remove } from "./remove.js";
+import { speedUp } from "./speed_up.js";
 
 export const SIDEBAR = "oricache";
 
@@ -14,8 +15,8 @@ export const commands = [
   {
     id: "OriCache.SpeedUp",
     label: "Speed up this workflow",
-    function() {
-      tell(...speedUp());
+    async function() {
+      tell(...(await speedUp()));
       showSidebar();
     },
   },

@@ -1,6 +1,7 @@
 import { app } from "../../scripts/app.js";
 import { commands } from "./commands.js";
 import { addStylesheet, letBoxesScroll } from "./element.js";
+import { everyPromptSetting } from "./every_prompt.js";
 import { addPanel } from "./panel.js";
 import { readPresets } from "./presets.js";
 import { redraw } from "./redraw.js";
@@ -9,6 +10,7 @@ import { addSidebar } from "./sidebar.js";
 app.registerExtension({
   name: "oricache",
   commands,
+  settings: [everyPromptSetting],
   menuCommands: [{ path: ["OriCache"], commands: commands.map(({ id }) => id) }],
   getCanvasMenuItems: () => [
     null,

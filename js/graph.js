@@ -56,46 +56,56 @@ function bypassSlot(node, slot, type) {
   return exact < 0 ? node.inputs.findIndex(fits) : exact;
 }
 
-function follow(link, outer, type, left) {
-  if (!link || !left) return undefined;
+function follow(link, outer, type, way) {
+  if (!link || way.length++ > LONGEST_DETOUR) return undefined;
   const slot = link.origin_slot;
   if (link.originIsIoNode) {
     const input = outer.node.inputs[slot];
-    if (input?.link != null) return sourceOf(outer, slot, input.type, left - 1);
+    if (input?.link != null) return inputOf(outer, slot, way);
     const widget = input && outer.node.getWidgetFromSlot(input);
     return widget && { widget };
   }
   const node = (outer?.node.subgraph ?? app.rootGraph).getNodeById(link.origin_id);
-  return node ? outputOf(placeOf(node, outer), slot, type, left - 1) : undefined;
+  return node ? outputOf(placeOf(node, outer), slot, type, way) : undefined;
 }
 
-function outputOf(place, slot, type, left) {
+function outputOf(place, slot, type, way) {
   const { node } = place;
-  if (node.mode === MUTED || !node.outputs[slot]) return undefined;
-  if (node.mode === BYPASSED) return sourceOf(place, bypassSlot(node, slot, type), undefined, left);
-  if (node.subgraph) return follow(node.subgraph.outputNode.slots[slot].getLinks()[0], place, type, left);
+  const mode = way.asIfOn ? ACTIVE : node.mode;
+  if (mode === MUTED || !node.outputs[slot]) return undefined;
+  if (mode === BYPASSED) return inputOf(place, bypassSlot(node, slot, type), way);
+  if (node.subgraph) return follow(node.subgraph.outputNode.slots[slot].getLinks()[0], place, type, way);
   if (node.type === "PrimitiveNode") return node.widgets?.[0] && { widget: node.widgets[0] };
   if (!node.isVirtualNode) return { place, slot };
   const far = node.resolveVirtualOutput?.(slot); // a Get node, whose Set node is in another graph
-  const farPlace = far && places().find((one) => one.node === far.node);
-  return farPlace
-    ? outputOf(farPlace, far.slot, type, left - 1)
-    : follow(node.getInputLink(slot), place.outer, type, left);
+  const farPlace = far && way.length++ < LONGEST_DETOUR && places().find((one) => one.node === far.node);
+  return farPlace ? outputOf(farPlace, far.slot, type, way) : follow(node.getInputLink(slot), place.outer, type, way);
 }
 
-/** What really feeds an input, past subgraphs' borders, reroutes and bypassed nodes: `{ place, slot }` or `{ widget }`. */
-export function sourceOf(place, slot, type = place.node.inputs[slot]?.type, left = LONGEST_DETOUR) {
-  const id = place.node.inputs[slot]?.link;
-  return id == null ? undefined : follow(place.node.graph.getLink(id), place.outer, type, left);
+function inputOf({ node, outer }, slot, way) {
+  const input = node.inputs[slot];
+  return input?.link == null ? undefined : follow(node.graph.getLink(input.link), outer, input.type, way);
 }
 
+/**
+ * What really feeds an input, past subgraphs' borders, reroutes and bypassed nodes: `{ place, slot }` or `{ widget }`.
+ * With `asIfOn`, no node counts as bypassed or muted.
+ */
+export const sourceOf = (place, slot, { asIfOn = false } = {}) => inputOf(place, slot, { asIfOn, length: 0 });
+
+/** `change` may be asynchronous. */
 export function asOneUndoStep(change) {
-  app.canvas.emitBeforeChange();
-  try {
-    return change();
-  } finally {
+  function end() {
     app.canvas.emitAfterChange();
     app.canvas.setDirty(true, true);
+  }
+  let result;
+  app.canvas.emitBeforeChange();
+  try {
+    result = change();
+    return result instanceof Promise ? result.finally(end) : result;
+  } finally {
+    if (!(result instanceof Promise)) end();
   }
 }
 

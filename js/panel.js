@@ -6,7 +6,7 @@ import { foldingBar, isUnfolded } from "./folding.js";
 import { nameOf } from "./graph.js";
 import { guarded, keepDrawing } from "./parts.js";
 import { CACHES, presetBar, USUAL_PRESETS } from "./presets.js";
-import { PATCH } from "./samplers.js";
+import { isPatch, PATCH, PIPE } from "./samplers.js";
 import { sheetView } from "./sheet.js";
 import { lastRunAt, Timeline } from "./timeline.js";
 import { OFF } from "./workflow.js";
@@ -30,10 +30,11 @@ function paperPresets(node) {
 
 function wiringWarnings(workflow, node) {
   if (workflow.isOff(node)) return [OFF];
-  if (node.type !== PATCH) return [];
+  if (!isPatch(node)) return [];
   const names = workflow.uncachedSamplers().map(({ id }) => nameOf(id));
   const left = `Not sped up: ${names.join(", ")}. Try “Speed up this workflow”, in the canvas menu.`;
-  return [ROLES[workflow.roleOf(node)], names.length && left];
+  const notes = workflow.outputsOf(node, workflow.results.notes);
+  return [ROLES[workflow.roleOf(node)], ...new Set(notes), names.length && left];
 }
 
 function ownRuns(node, height) {
@@ -64,7 +65,7 @@ const CACHE_PARTS = [
   (node) => presetBar(USUAL_PRESETS, () => [node]),
   paperPresets,
   buttons,
-  (node) => ownRuns(node, node.comfyClass === PATCH ? 110 : 172),
+  (node) => ownRuns(node, [PATCH, PIPE].includes(node.comfyClass) ? 110 : 172),
 ];
 
 /** By node type, the functions that make its parts. */

@@ -12,6 +12,7 @@ export const USUAL_PRESETS = ["quality", "balanced", "fast", "draft"];
 /** By node type. `uncached` is what Check sets to have every step computed. */
 export const CACHES = {
   OriCachePatchModel: { uncached: { calibrate: true } },
+  OriCachePatchPipe: { uncached: { calibrate: true } },
   ARCacheFramePackSampler: { uncached: { delta: 0 }, samples: true },
   ARCacheFramePackOneFrame: { uncached: { delta: 0 }, samples: true },
 };
@@ -44,6 +45,14 @@ export function applyPreset(nodes, name) {
 
 const hasPreset = (node, name) =>
   Object.entries(presetOf(node, name)).every(([field, value]) => widgetOf(node, field).value === value);
+
+export const isSwitchedOff = (node) => takesPreset(node, "off") && hasPreset(node, "off");
+
+/** Undoes "off", which sets only the threshold. */
+export function switchOn(node) {
+  const [threshold] = Object.keys(presetOf(node, "off"));
+  setWidgets(node, { [threshold]: presetOf(node, "balanced")[threshold] });
+}
 
 function tooltip(nodes, name) {
   const [node] = nodes;

@@ -1,59 +1,65 @@
-/** Tells samplers by what they take and give, so that other packs' count too, and traces their models. */
-import { sourceOf } from "./graph.js";
+/** Asks the server which of the open graph's nodes are samplers, and where each gets its model. */
+import { api } from "../../scripts/api.js";
+import { app } from "../../scripts/app.js";
+import { isActive, sourceOf } from "./graph.js";
+import { redraw } from "./redraw.js";
+import { post } from "./server.js";
 
-export const PATCH = "OriCachePatchModel";
-const CARRIES_MODEL = /^(MODEL|GUIDER)$|PIPE|CONTEXT$/;
+export const [PATCH, PIPE] = ["OriCachePatchModel", "OriCachePatchPipe"];
+const LONGEST_VALUE = 200; // characters; no setting that the server reads is longer
 
-export const isOurs = (node) => /^(OriCache|ARCache)/.test(node.type);
-export const takes = (node, type) => node.inputs.some((input) => type.test(input.type));
-export const gives = (node, type) => node.outputs.some((output) => type.test(output.type));
-const hasField = (node, name) => [...node.inputs, ...(node.widgets ?? [])].some((field) => name.test(field.name));
+export const isPatch = (node) => [PATCH, PIPE].includes(node?.type);
 
-export const isGuider = (node) => takes(node, /^MODEL$/) && gives(node, /^GUIDER$/);
+const isBrief = (value) => typeof value !== "object" && String(value).length <= LONGEST_VALUE;
 
-export function isSampler(node) {
-  if (isOurs(node) || node.isVirtualNode || !gives(node, /^(LATENT|IMAGE|VIDEO|AUDIO|SEGS)$/)) return false;
-  if (takes(node, /^GUIDER$/)) return true;
-  if (takes(node, /MODEL$|PIPE/) && hasField(node, /^(.*_)?steps$|^sampler(_name)?$/)) return true;
-  const makesLatent = takes(node, /^MODEL$/) && gives(node, /^LATENT$/) && !gives(node, /^MODEL$/);
-  return makesLatent && (takes(node, /^CONDITIONING$/) || hasField(node, /seed/));
-}
-
-/** A guider's second model runs with the patches of its first. */
-export function modelSlots(node) {
-  const slots = [...node.inputs.keys()].filter((slot) => node.inputs[slot].type === "MODEL");
-  return isGuider(node) ? slots.slice(0, 1) : slots;
-}
-
-function modelSources(place, slots) {
-  const { node } = place;
-  return (slots ?? (isGuider(node) ? modelSlots(node) : [...node.inputs.keys()])).flatMap((slot) => {
-    const source = sourceOf(place, slot);
-    const types = source?.place ? [node.inputs[slot].type, source.place.node.outputs[source.slot].type] : [];
-    return types.some((type) => CARRIES_MODEL.test(type)) ? [source.place] : [];
-  });
-}
-
-/**
- * The patch nodes on the ways from a loader to this node, or to these `slots` of it. A switch makes several ways.
- * On each, the last one is `acting` and any other `overridden`. `bare` says that some way has none.
- */
-export function patchesAbove(place, slots) {
-  const found = { acting: new Set(), overridden: new Set(), bare: false };
-  const waiting = modelSources(place, slots).map((source) => [source, false]);
-  const seen = new Set();
-  for (const [current, patched] of waiting) {
-    if (seen.has(`${current.id} ${patched}`)) continue;
-    seen.add(`${current.id} ${patched}`);
-    const [isPatch, sources] = [current.node.type === PATCH, modelSources(current)];
-    if (isPatch) found[patched ? "overridden" : "acting"].add(current.node);
-    if (!sources.length && !patched && !isPatch) found.bare = true;
-    waiting.push(...sources.map((source) => [source, patched || isPatch]));
+function inputsOf(place, withValues) {
+  const { inputs = [], widgets = [] } = place.node;
+  const values = withValues ? widgets.filter(({ value }) => isBrief(value)) : [];
+  const found = Object.fromEntries(values.map(({ name, value }) => [name, value]));
+  for (const [slot, { name }] of inputs.entries()) {
+    const source = sourceOf(place, slot, { asIfOn: !isActive(place) });
+    if (source?.place) found[name] = [source.place.id, source.slot];
+    else if (withValues && source && isBrief(source.widget.value)) found[name] = source.widget.value;
   }
   return found;
 }
 
-export function isCovered(place, slots) {
-  const { acting, bare } = patchesAbove(place, slots);
-  return acting.size > 0 && !bare;
+/**
+ * These places in a prompt's form, with bypassed and muted ones wired as they would be when on.
+ * ComfyUI's own `graphToPrompt` leaves those out, and has some widgets upload files.
+ */
+export function outline(places, withValues = false) {
+  const real = places.filter(({ node }) => !node.isVirtualNode || !node.outputs?.length);
+  const described = (place) => ({ class_type: String(place.node.type), inputs: inputsOf(place, withValues) });
+  return Object.fromEntries(real.map((place) => [place.id, described(place)]));
+}
+
+export async function survey(prompt) {
+  const answer = await post("/oricache/samplers", { prompt }).catch(() => null);
+  if (answer?.ok) return answer.json();
+  throw Error(answer?.status === 400 ? (await answer.json()).error.message : "ComfyUI cannot be reached.");
+}
+
+let last = {};
+
+/** For the panels: the latest answer for this workflow, if there is one. They ask again when the wiring changes. */
+export function lastSurvey(active) {
+  const [workflow, prompt] = [app.rootGraph.id, outline(active)];
+  if (last.workflow !== workflow) last = { workflow };
+  const [into, asked] = [last, JSON.stringify(prompt)];
+  if (into.asked !== asked) {
+    into.asked = asked;
+    const keep = (found) => {
+      if (into.asked === asked) into.found = found;
+      redraw();
+    };
+    survey(prompt).then(
+      (found) => keep({ ...found, prompt }),
+      () => {
+        keep(undefined);
+        api.addEventListener("reconnected", () => delete into.asked, { once: true });
+      },
+    );
+  }
+  return into.found;
 }

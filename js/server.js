@@ -2,7 +2,7 @@
 import { api } from "../../scripts/api.js";
 import { redraw } from "./redraw.js";
 
-const NONE = { runs: [], elsewhere: [], without: {}, reports: {}, sheets: {}, total: null, running: false };
+const NONE = { runs: [], elsewhere: [], without: {}, reports: {}, sheets: {}, notes: {}, total: null, running: false };
 
 /** `state` is "loading", "known", "lost" if ComfyUI cannot be reached, or "failed" if it could not answer. */
 let copy = { workflow: null };

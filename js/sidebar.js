@@ -3,15 +3,18 @@ import { app } from "../../scripts/app.js";
 import { checkBar } from "./check.js";
 import { commands, SIDEBAR } from "./commands.js";
 import { assign, button, element, note, sentenceByLine, setChildren, write } from "./element.js";
+import { everyPromptPart, speedsUpEveryPrompt } from "./every_prompt.js";
 import { Player } from "./framepack_player.js";
 import { nameOf } from "./graph.js";
 import { guarded, keepDrawing } from "./parts.js";
 import { allCaches, isCache, presetBar, takesPreset, USUAL_PRESETS } from "./presets.js";
-import { isCovered } from "./samplers.js";
 import { lastRunAt, Timeline } from "./timeline.js";
 
 /** Not those of a sampler that has since run without the cache. */
 const lastRuns = ({ runs, results }) => runs.filter(({ sampler }) => !(sampler in results.without));
+
+const hasCache = ({ active }) => active.some(({ node }) => isCache(node));
+const followsSetting = (workflow) => speedsUpEveryPrompt() && !hasCache(workflow);
 
 function wiredSettings() {
   const root = note("oricache-wired");
@@ -34,9 +37,10 @@ function total() {
 }
 
 /** What to say of a sampler that has no run to show. */
-function state({ results }, place) {
+function state(workflow, place) {
+  const { results } = workflow;
   if (place.id in results.without) return `was not sped up in its ${lastRunAt(results.without[place.id], "last run")}`;
-  if (!isCache(place.node) && !isCovered(place)) return "is not sped up";
+  if (workflow.isBare(place) && !followsSetting(workflow)) return "is not sped up";
   return "has no run to show yet";
 }
 
@@ -56,8 +60,8 @@ function timeline() {
   return new Timeline(160).asPart((workflow) => {
     const elsewhere = workflow.elsewhere.map((run) => ({ ...run, name: "Running for another workflow, or the API" }));
     const runs = [...elsewhere, ...lastRuns(workflow)];
-    const hasCache = workflow.active.some(({ node }) => isCache(node));
-    const hint = `${hasCache ? "Run" : "Speed up and run"} the graph to see the time saved.`;
+    const isSpedUp = hasCache(workflow) || speedsUpEveryPrompt();
+    const hint = `${isSpedUp ? "Run" : "Speed up and run"} the graph to see the time saved.`;
     return { runs, lead: runs.length ? "" : workflow.awaited(hint), named: true };
   });
 }
@@ -77,7 +81,8 @@ function makePanel() {
   const run = (id) => commands.find((command) => command.id === id).function;
   const actions = [button("Speed up this workflow", run("OriCache.SpeedUp")), button("Remove", run("OriCache.Remove"))];
   const presets = () => presetBar(["off", ...USUAL_PRESETS], allCaches);
-  const parts = [presets, wiredSettings, checkBar, total, samplersWithoutRuns, timeline, videoElsewhere].map(guarded);
+  const results = [total, samplersWithoutRuns, timeline, videoElsewhere];
+  const parts = [presets, wiredSettings, checkBar, ...results, everyPromptPart].map(guarded);
   const root = element("div", "oricache oricache-sidebar", element("h2", "", "OriCache"));
   root.append(element("div", "oricache-buttons", ...actions), ...parts.map((part) => part.root));
   return { root, partsOnScreen: () => (root.isConnected ? parts : []) };

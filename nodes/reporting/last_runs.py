@@ -3,7 +3,7 @@
 from typing import Any
 
 from .history import Started, recent
-from .prompt import COMPARE_NODE, REPORT_NODE
+from .prompt import COMPARE_NODE, PIPE_NODE, REPORT_NODE
 from .report import LEGENDS, details, folded, overview, total_text
 from .results import Filed, results_of
 
@@ -47,6 +47,7 @@ def _report(prompt: Started, node: str) -> Json:
 
 def _outputs(prompts: list[Started]) -> Json:
     reports, sheets = {}, {}
+    notes: dict[str, list[str]] = {}
     for prompt in prompts:
         for node, output in (prompt.outputs | prompt.results.outputs).items():
             kind = prompt.results.prompt.kinds.get(node)
@@ -54,7 +55,9 @@ def _outputs(prompts: list[Started]) -> Json:
                 reports[node] = _report(prompt, node)
             elif kind in SHEETS and node not in sheets:
                 sheets[node] = {"time": prompt.time, "text": output["text"][0], "image": output["images"][0]}
-    return {"reports": reports, "sheets": sheets}
+            elif kind == PIPE_NODE:
+                notes.setdefault(node, output["text"])
+    return {"reports": reports, "sheets": sheets, "notes": notes}
 
 
 def _samplers(prompts: list[Started]) -> Json:

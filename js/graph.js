@@ -32,7 +32,7 @@ export function nodeAt(id) {
 }
 
 function titleOf({ node, outer }) {
-  const title = node.title || "Node";
+  const title = node.title || node.type || "Node";
   return outer ? `${title} in ${titleOf(outer)}` : title;
 }
 

@@ -19,6 +19,7 @@ STOCK_CACHES = ("EasyCache", "LazyCache")
 _STOCK_TYPES = {one.io_type for one in vars(io).values() if isinstance(getattr(one, "io_type", None), str)}
 WITHOUT_MODEL = _STOCK_TYPES - {MODEL, GUIDER, ANY}
 
+_WIDGETS = {"INT", "FLOAT", "STRING", "BOOLEAN", "COMBO"}
 _SETTING = re.compile(r"(.*_)?steps|steps_.*|sampler(_name)?", re.I)
 _MODEL_FILE = re.compile(r"ckpt|checkpoint|unet", re.I)
 _CACHE = re.compile(
@@ -63,23 +64,27 @@ class Kind:
         return any(map(_SETTING.fullmatch, self.takes)) and not any(map(_SETTING.fullmatch, self.output_names))
 
     @functools.cached_property
+    def named_as_sampler(self) -> bool:
+        return bool(re.search("sampler|detailer", self.name, re.I))
+
+    @functools.cached_property
     def may_sample(self) -> bool:
         """Whether it samples, given a model."""
         if self.is_ours:
             return False
-        takes, named = set(self.takes.values()), bool(re.search("sampler|detailer", self.name, re.I))
-        if not self.installed:
-            return named
+        takes = set(self.takes.values())
         pipes = set(filter(PIPE.search, takes))
         if not (RESULTS.intersection(self.gives) or self.is_output):
             return "sampler" in self.name.lower() and bool(pipes.intersection(self.gives))  # its result is in the pipe
-        if GUIDER in takes or self.has_settings:
+        seeded = any("seed" in name for name in self.takes)
+        if self.has_settings:  # a plot of a schedule has them too, but nothing to sample from
+            return seeded or "LATENT" in self.gives or bool(takes - _WIDGETS - {MODEL})
+        if GUIDER in takes:
             return True
         if MODEL in self.gives:  # it loads, patches or unpacks one
             return False
-        seeded = any("seed" in name for name in self.takes)
         makes_latent = "LATENT" in self.gives and ("CONDITIONING" in takes or seeded)
-        return named or (MODEL in takes and (makes_latent or bool(pipes)))
+        return self.named_as_sampler or (MODEL in takes and (makes_latent or bool(pipes)))
 
 
 def _type_name(declared: Any) -> str:

@@ -1,5 +1,6 @@
 """The one rule that finds a prompt's samplers, and where each gets its model."""
 
+import re
 from dataclasses import dataclass
 
 from .graph import Graph, Wire
@@ -25,7 +26,7 @@ def _inlets(graph: Graph, key: str) -> tuple[Wire, ...]:
     for wire in waiting:
         earlier = graph.model_wires[wire.source]
         is_open = wire.type == MODEL or PIPE.search(wire.type) or graph.kinds[wire.source].is_patch
-        if is_open or not (earlier and graph.kinds[wire.source].installed):
+        if is_open or not earlier:
             inlets.append(wire)
         elif wire.source not in seen:
             seen.add(wire.source)
@@ -40,15 +41,26 @@ def _without_model(graph: Graph, key: str, before: Sampler | None) -> Sampler | 
         if before and kind.model_sockets <= kind.optional:  # one of a chain, whose latent brings the model
             return Sampler(key, before.inlets, before.obstacle)
         return Sampler(key, obstacle="no model is wired to it")
+    if any(graph.kinds[wire.source].model_sockets for wire in graph.wires(key) if wire.type not in WITHOUT_MODEL):
+        return Sampler(key, obstacle="no model is wired to the node that it samples with")
     if kind.has_settings and any(FOREIGN_MODEL.search(one) for one in set(kind.takes.values()) - WITHOUT_MODEL):
         return Sampler(key, obstacle="it runs a model of its own pack's kind, not ComfyUI's")
     return None
 
 
+def _not_installed(graph: Graph, key: str) -> Sampler | None:
+    """Only the names of the node and of its wired inputs are known."""
+    names = " ".join(graph.links[key]).lower()
+    has_model, has_picture = re.search("model|guider|pipe|tuple", names), re.search("latent|image|pipe|tuple", names)
+    looks_like_one = has_model and has_picture and (graph.kinds[key].named_as_sampler or "positive" in names)
+    return Sampler(key, obstacle="its node pack is not installed") if looks_like_one else None
+
+
 def _sampler(graph: Graph, key: str, before: Sampler | None) -> Sampler | None:
     if not graph.kinds[key].installed:
-        has_model = any(word in name for name in graph.links[key] for word in ("model", "guider", "pipe", "tuple"))
-        return Sampler(key, obstacle="its node pack is not installed") if has_model else None
+        return _not_installed(graph, key)
+    if not graph.kinds[key].may_sample:
+        return None
     if not (inlets := _inlets(graph, key)):
         return _without_model(graph, key, before)
     unreached = [wire for wire in inlets if wire.type == GUIDER and not graph.kinds[wire.source].loads_model]
@@ -67,7 +79,7 @@ def find_samplers(graph: Graph) -> list[Sampler]:
         kind = graph.kinds[key]
         latents = [link[0] for name, link in graph.links[key].items() if kind.takes.get(name, "*") in ("LATENT", "*")]
         before = next(filter(None, map(made_by.get, latents)), None)
-        sampler = _sampler(graph, key, before) if kind.may_sample else None
+        sampler = _sampler(graph, key, before)
         made_by[key] = sampler or before
         if sampler:
             samplers.append(sampler)

@@ -136,6 +136,11 @@ def WrapperSampler(model, **settings):
     return ({"samples": torch.zeros(1, 4, 8, 8)},)
 
 
+@node(("IMAGE",), {"model": "MODEL", **STEPS}, OUTPUT_NODE=True)
+def SchedulePlot(model, **settings):
+    return (torch.zeros(1, 8, 8, 3),)
+
+
 @node(("MODEL",), {"model": "MODEL"})
 def TeaCache(model):
     return (model,)

@@ -111,15 +111,21 @@ def test_a_sampler_with_a_guider_is_one_sampler_patched_at_the_guiders_first_mod
         (node("KSampler", latent_image="@other"), "no model is wired to it"),
         (node("ChainSampler"), "no model is wired to it"),
         (node("SamplerCustomAdvanced", guider="@guider"), "no model is wired to its guider"),
+        (node("RegionalSampler", base="@provider"), "no model is wired to the node that it samples with"),
         (node("WrapperSampler", model="@wrapper"), "it runs a model of its own pack's kind, not ComfyUI's"),
-        (node("Unheard-of Sampler", model="@load"), "its node pack is not installed"),
+        (node("Unheard-of Sampler", model="@load", latent="@other"), "its node pack is not installed"),
     ],
 )
 def test_a_sampler_that_is_missed_has_a_true_reason(sampler, reason):
     others = {"wrapper": node("WrapperLoader"), "guider": node("BasicGuider"), "other": node("KSampler", model="@load")}
-    graph = prompt(**others, sampler=sampler)
+    graph = prompt(**others, provider=node("SamplerProvider"), sampler=sampler)
     assert (samplers(graph)["sampler"]["obstacle"], samplers(graph)["sampler"]["bare"]) == (reason, [])
     assert sped_up(Graph(graph), "fast")["sampler"] == sampler
+
+
+def test_a_node_that_only_looks_like_a_sampler_is_none():
+    graph = prompt(plot=node("SchedulePlot", model="@load"), missing=node("ModelSamplerTonemap", model="@load"))
+    assert samplers(graph) == {}
 
 
 def test_patch_nodes_are_traced_through_switches_and_pipes():

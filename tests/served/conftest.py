@@ -26,6 +26,7 @@ def pytest_collection_modifyitems(items):
 def install(custom_nodes):
     copy_pack(custom_nodes)
     shutil.copy(Path(__file__).with_name("scripted_runs.py"), custom_nodes)
+    shutil.copy(Path(__file__).parents[1] / "prompts" / "imitated_packs.py", custom_nodes)
 
 
 @pytest.fixture(scope="session")

@@ -18,16 +18,17 @@ pytestmark = [pytest.mark.newest_only, pytest.mark.xdist_group("server")]
 
 SCREENSHOTS = ROOT / "output" / "screenshots"
 ROUND_TRIP = """
-const { speedUp, remove } = await import(`/extensions/${it.pack}/speed_up.js`);
+const { speedUp } = await import(`/extensions/${it.pack}/speed_up.js`);
+const { remove } = await import(`/extensions/${it.pack}/remove.js`);
 app.clean();
 app.rootGraph.configure(JSON.parse(it.workflow));
 const all = () => [app.rootGraph, ...app.rootGraph.subgraphs.values()].flatMap((graph) => graph.nodes);
 for (const widget of all().flatMap((node) => node.widgets ?? [])) widget.serializeValue = undefined; // some are random
 const prompt = async () => (await app.graphToPrompt()).output;
 const before = await prompt();
-const [said, warnings] = speedUp();
+const [said, warnings] = await speedUp();
 const [patched, count] = [await prompt(), all().length];
-speedUp();
+await speedUp();
 const added = all().length - count;
 const meet = (a, b) => a.pos[0] < b.pos[0] + b.size[0] && a.pos[1] - 30 < b.pos[1] + b.size[1];
 const overlaps = all().filter((node) => node.type === 'OriCachePatchModel').flatMap((patch) => patch.graph.nodes.filter(
@@ -79,7 +80,8 @@ def test_every_official_template_is_sped_up_and_restored(editor, request):
         assert all(patched[node["inputs"]["model"][0]]["class_type"] == PATCH for node in users), name
         assert without_patches(patched) == before == found["removed"], name
         assert (found["added"], found["overlaps"]) == (0, 0), name
-        assert len(found["warnings"]) == len(ids_of(before, "EasyCache")), name
+        warnings = [one for one in found["warnings"] if "too few to skip" not in one]
+        assert len(warnings) == len(ids_of(before, "EasyCache")), name
 
 
 @pytest.mark.every_editor

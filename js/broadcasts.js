@@ -9,17 +9,19 @@ const STAND_IN = "oricache_stand_in_link";
 /** The prompt as Run would send it. It comes from a Run of no jobs, which queues nothing and moves no seed. */
 export async function promptAsRun() {
   let made;
-  function make(event) {
-    event.stopImmediatePropagation(); // or the editor would announce a job
-    made = app.graphToPrompt().catch(() => null);
-  }
-  api.addEventListener("promptQueueing", make, { capture: true, once: true });
+  const dispatch = api.dispatchCustomEvent;
+  api.dispatchCustomEvent = (name, detail) => {
+    if (name !== "promptQueueing" || detail.batchCount) return dispatch.call(api, name, detail);
+    made = app.graphToPrompt().catch(() => null); // in place of the event, which would announce a job
+    return true;
+  };
   try {
     await app.queuePrompt(0, 0);
   } catch (error) {
     console.warn("OriCache could not look for broadcast wires.", error);
   } finally {
-    api.removeEventListener("promptQueueing", make, { capture: true });
+    delete api.dispatchCustomEvent;
+    if (api.dispatchCustomEvent !== dispatch) api.dispatchCustomEvent = dispatch; // another pack's
   }
   return (await made)?.output ?? {};
 }

@@ -11,12 +11,15 @@ function showSidebar() {
   app.extensionManager.sidebarTab.activeSidebarTabId = SIDEBAR;
 }
 
+let speedingUp = Promise.resolve();
+
 export const commands = [
   {
     id: "OriCache.SpeedUp",
     label: "Speed up this workflow",
     async function() {
-      tell(...(await speedUp()));
+      speedingUp = speedingUp.then(speedUp, speedUp); // one at a time, as each waits for the server
+      tell(...(await speedingUp));
       showSidebar();
     },
   },

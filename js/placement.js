@@ -19,33 +19,27 @@ function obstacles(newcomer, neighbour) {
   return [...others.map(boxOf), ...groups.map((group) => groupBox(group, neighbour))];
 }
 
-/** The points of a grid at `ring` steps from its centre. */
-function* around(ring) {
-  for (let step = -ring; step <= ring; step++) {
-    yield* [
-      [-ring, step],
-      [step, -ring],
-      [step, ring],
-      [ring, step],
-    ];
-  }
+/** The nearest value to `y`, in this direction, that lies in none of the spans. */
+function past(spans, y, direction) {
+  const span = spans.find(([from, to]) => from < y && y < to);
+  return span ? past(spans, span[direction > 0 ? 1 : 0], direction) : y;
 }
 
-/** Moves `node` to the free spot nearest the left of `neighbour`. */
+/** Moves `node` to the free spot nearest the left of `neighbour`. It tries columns ever further to each side. */
 export function placeBefore(node, neighbour) {
   const [width, height] = node.size;
   const [left, top] = [neighbour.pos[0] - width - 2 * MARGIN, neighbour.pos[1]];
   const taken = obstacles(node, neighbour);
-  const isFree = (x, y) =>
-    !taken.some(
-      ([x0, y0, x1, y1]) =>
-        x - MARGIN < x1 && x0 < x + width + MARGIN && y - TITLE - MARGIN < y1 && y0 < y + height + MARGIN,
-    );
-  for (let ring = 0; ; ring++) {
-    const free = [...around(ring)].filter(([across, down]) => isFree(left + GRID * across, top + GRID * down));
-    if (!free.length) continue;
-    const [across, down] = free.reduce((a, b) => (Math.hypot(...b) < Math.hypot(...a) ? b : a));
-    node.pos = [left + GRID * across, top + GRID * down];
-    return;
+  let best = { distance: Infinity };
+  for (let across = 0; across < best.distance; across += GRID) {
+    for (const x of [left - across, left + across]) {
+      const inColumn = taken.filter((box) => x - MARGIN < box[2] && box[0] < x + width + MARGIN);
+      const spans = inColumn.map((box) => [box[1] - height - MARGIN, box[3] + TITLE + MARGIN]);
+      for (const y of [past(spans, top, -1), past(spans, top, 1)]) {
+        const distance = Math.hypot(across, y - top);
+        if (distance < best.distance) best = { distance, pos: [x, y] };
+      }
+    }
   }
+  node.pos = best.pos;
 }

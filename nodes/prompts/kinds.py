@@ -64,10 +64,6 @@ class Kind:
         return any(map(_SETTING.fullmatch, self.takes)) and not any(map(_SETTING.fullmatch, self.output_names))
 
     @functools.cached_property
-    def named_as_sampler(self) -> bool:
-        return bool(re.search("sampler|detailer", self.name, re.I))
-
-    @functools.cached_property
     def may_sample(self) -> bool:
         """Whether it samples, given a model."""
         if self.is_ours:
@@ -78,13 +74,14 @@ class Kind:
             return "sampler" in self.name.lower() and bool(pipes.intersection(self.gives))  # its result is in the pipe
         seeded = any("seed" in name for name in self.takes)
         if self.has_settings:  # a plot of a schedule has them too, but nothing to sample from
-            return seeded or "LATENT" in self.gives or bool(takes - _WIDGETS - {MODEL})
+            return seeded or "LATENT" in self.gives or bool(takes - _WIDGETS - {MODEL, "SIGMAS"})
         if GUIDER in takes:
             return True
         if MODEL in self.gives:  # it loads, patches or unpacks one
             return False
         makes_latent = "LATENT" in self.gives and ("CONDITIONING" in takes or seeded)
-        return self.named_as_sampler or (MODEL in takes and (makes_latent or bool(pipes)))
+        named = bool(re.search("sampler|detailer", self.name, re.I))
+        return named or (MODEL in takes and (makes_latent or bool(pipes)))
 
 
 def _type_name(declared: Any) -> str:

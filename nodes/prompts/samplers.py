@@ -52,7 +52,7 @@ def _not_installed(graph: Graph, key: str) -> Sampler | None:
     """Only the names of the node and of its wired inputs are known."""
     names = " ".join(graph.links[key]).lower()
     has_model, has_picture = re.search("model|guider|pipe|tuple", names), re.search("latent|image|pipe|tuple", names)
-    looks_like_one = has_model and has_picture and (graph.kinds[key].named_as_sampler or "positive" in names)
+    looks_like_one = has_model and has_picture and re.search("sampler|detailer|upscale", graph.kinds[key].name, re.I)
     return Sampler(key, obstacle="its node pack is not installed") if looks_like_one else None
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from ..caching.tuned.budget import ALWAYS
 from .graph import Graph
+from .kinds import MODEL
 
 SHORTEST_PART = 3  # a part of a trajectory computes its first evaluation, its last and one between
 _ONE_CALL_A_STEP = re.compile(
@@ -74,7 +75,8 @@ def _with_settings(graph: Graph, key: str) -> str:
     for _ in range(_LONGEST_DETOUR):
         if graph.kinds[key].has_settings:
             return key
-        key = graph.model_wires[key][0].source
+        (pipe,) = (wire for wire in graph.model_wires[key] if wire.type != MODEL)
+        key = pipe.source
     raise LookupError("steps")
 
 

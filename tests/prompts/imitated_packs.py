@@ -151,6 +151,6 @@ def Broadcaster(anything=None):
     return ()
 
 
-@node((), {"latent": "LATENT"}, OUTPUT_NODE=True)
-def KeepLatent(latent):
+@node((), {"anything": "*"}, OUTPUT_NODE=True)
+def Keep(anything):
     return ()

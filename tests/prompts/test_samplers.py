@@ -81,11 +81,7 @@ def test_a_packs_sampler_is_found_and_really_skips(name, records):
     fast = sped_up(Graph(plain), "fast")
     assert plain == before and not any(one["bare"] for one in samplers(fast).values())
     assert sped_up(Graph(fast), "fast") == fast
-    ended = (
-        fast if "settings" in plain and "out" not in plain else fast | {"end": node("KeepLatent", latent="@sampler")}
-    )
-    if name == "a tuple, through a switch":
-        ended["end"] = node("KeepLatent", latent="@sampler.1")
+    ended = fast | {"end": node("Keep", anything="@sampler")}
     valid, error, _, node_errors = asyncio.run(execution.validate_prompt("id", ended, None))
     assert valid and not node_errors, (error, node_errors)
     run(fast)

@@ -36,6 +36,8 @@ window.broadcastPrompt = async () => {
     return made;
 };
 app.graphToPrompt = (...args) => (running ? broadcastPrompt() : graphToPrompt.apply(app, args));
+window.announced = false;
+app.api.addEventListener('promptQueueing', () => { window.announced = true }, { once: true });
 window.stopBroadcasting = () => Object.assign(app, { queuePrompt, graphToPrompt });
 """
 
@@ -154,13 +156,14 @@ def test_a_broadcast_model_is_sped_up_and_restored(editor, ui, server, request, 
         f"""const [sender, sampler] = [add('Broadcaster', [-400, 200]), add('{SCRIPTED}', [600, 0])];
         sender.properties.to = '{to}';
         wire(load, sender, 'anything');
-        wire(sampler, add('KeepLatent', [900, 0]), 'latent');
+        wire(sampler, add('Keep', [900, 0]), 'anything');
         set(sampler, 'seed', {ui.seed()});
         set(sampler, 'control_after_generate', 'randomize')""",
     )
     before, jobs = editor.exported()[1], server.call("/history").keys()
     speed_up(editor, ui, "Sped up 1 sampler")
     assert ("model" in ui.inputs()) == bool(to)  # it gets a wire only if the broadcast does not reach it
+    assert not editor.js("return Object.hasOwn(app.api, 'dispatchCustomEvent') || window.announced")
     editor.command("OriCache.Remove")
     assert editor.exported()[1] == before and server.call("/history").keys() == jobs
     editor.command("Comfy.Undo")
@@ -208,7 +211,7 @@ def test_the_setting_shows_in_the_panel_and_the_settings_however_it_was_changed(
         f"""const sampler = add('{SCRIPTED}', [100, 0]);
         set(sampler, 'seed', {ui.seed()});
         wire(load, sampler, 'model');
-        wire(sampler, add('KeepLatent', [500, 0]), 'latent')""",
+        wire(sampler, add('Keep', [500, 0]), 'anything')""",
     )
     ui.open_sidebar()
     expect(ui.sidebar(".oricache-other")).to_contain_text("is not sped up")

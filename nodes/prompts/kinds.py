@@ -59,6 +59,12 @@ class Kind:
         return frozenset(name for name, taken in self.takes.items() if taken in (MODEL, GUIDER) or PIPE.search(taken))
 
     @functools.cached_property
+    def object_sockets(self) -> frozenset[str]:
+        """A sampler's required inputs of its own pack's types, in which a model may come."""
+        own = {name for name, taken in self.takes.items() if taken not in _STOCK_TYPES}
+        return frozenset(own - self.optional if self.may_sample else ())
+
+    @functools.cached_property
     def has_settings(self) -> bool:
         """Steps or a solver of its own. A node that also gives them out only hands them on."""
         return any(map(_SETTING.fullmatch, self.takes)) and not any(map(_SETTING.fullmatch, self.output_names))

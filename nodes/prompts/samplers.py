@@ -45,6 +45,8 @@ def _without_model(graph: Graph, key: str, before: Sampler | None) -> Sampler | 
         return Sampler(key, obstacle="no model is wired to the node that it samples with")
     if kind.has_settings and any(FOREIGN_MODEL.search(one) for one in set(kind.takes.values()) - WITHOUT_MODEL):
         return Sampler(key, obstacle="it runs a model of its own pack's kind, not ComfyUI's")
+    if unwired := kind.object_sockets - graph.inputs(key).keys():
+        return Sampler(key, obstacle=f"nothing is wired to its {min(unwired)}")
     return None
 
 

@@ -31,9 +31,12 @@ def _sampler(graph: Graph, sampler: Sampler) -> Json:
 def survey(graph: Graph) -> Json:
     others = {key: kind for key, kind in graph.kinds.items() if kind.is_other_cache}
     ends = [key for key, kind in graph.kinds.items() if kind.installed and not (kind.gives or kind.is_output)]
+    unwired = (
+        (kind.model_sockets | kind.object_sockets) - graph.links[key].keys() for key, kind in graph.kinds.items()
+    )
     return {
         # Some packs wire inputs only as the editor queues a prompt, from nodes that seem to lead nowhere.
-        "may_lack_wires": any(kind.model_sockets - graph.links[key].keys() for key, kind in graph.kinds.items()),
+        "may_lack_wires": any(unwired),
         "broadcast": sorted(graph.cover([wire for key in ends for wire in graph.model_wires[key]]).acting),
         "samplers": [_sampler(graph, sampler) for sampler in find_samplers(graph)],
         "other_caches": [{"id": key, "gives_way": kind.name in STOCK_CACHES} for key, kind in others.items()],

@@ -108,6 +108,7 @@ def test_a_sampler_with_a_guider_is_one_sampler_patched_at_the_guiders_first_mod
         (node("ChainSampler"), "no model is wired to it"),
         (node("SamplerCustomAdvanced", guider="@guider"), "no model is wired to its guider"),
         (node("RegionalSampler", base="@provider"), "no model is wired to the node that it samples with"),
+        (node("RegionalSampler"), "nothing is wired to its base"),
         (node("WrapperSampler", model="@wrapper"), "it runs a model of its own pack's kind, not ComfyUI's"),
         (node("Unheard-of Sampler", model="@load", latent="@other"), "its node pack is not installed"),
     ],

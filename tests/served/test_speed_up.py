@@ -89,7 +89,7 @@ def test_the_setting_serves_every_prompt_that_does_not_decline(server, plain, se
 @pytest.mark.parametrize("name", ["turbo", "", 3, True, ["fast"]])
 def test_an_unknown_preset_is_refused_with_the_real_ones(server, plain, settings, name):
     for ask in (settings, lambda preset: posted(server, plain, oricache=preset)):
-        with pytest.raises(RuntimeError, match="not a preset.*off, quality, balanced, fast, draft"):
+        with pytest.raises(RuntimeError, match=r"not a preset.*off, quality, balanced, fast, draft"):
             ask(name)
     assert server.call(SETTINGS) == {"every_prompt": "off"}
 

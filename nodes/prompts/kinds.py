@@ -118,4 +118,4 @@ def _read(name: str, node: Any) -> Kind:
 
 
 def kind_of(name: str) -> Kind:
-    return _read(name, host.NODE_CLASS_MAPPINGS.get(name))  # type: ignore[attr-defined]
+    return _read(name, host.NODE_CLASS_MAPPINGS.get(name))

@@ -29,7 +29,9 @@ async def _settings(_: web.Request) -> web.Response:
 
 
 async def _change_settings(request: web.Request) -> web.Response:
-    if not is_preset(preset := await _field(request, "every_prompt")):
+    if (preset := await _field(request, "every_prompt")) is None:
+        return refusal("invalid_settings", 'The body is not JSON with every_prompt. Send {"every_prompt": "balanced"}.')
+    if not is_preset(preset):
         return refusal("unknown_preset", no_such_preset("every_prompt", preset))
     try:
         set_every_prompt(preset)

@@ -21,7 +21,7 @@ class Span(NamedTuple):
 
 def _origin(graph: Graph, key: str, name: str, detour: int = _LONGEST_DETOUR) -> Any:
     """An input's value or link, past primitives and switches whose position shows."""
-    value = graph.inputs(key).get(name)
+    value: Any = graph.inputs(key).get(name)
     if name not in graph.links[key] or not detour:
         return value
     source = graph.inputs(value[0])

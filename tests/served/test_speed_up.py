@@ -91,6 +91,8 @@ def test_an_unknown_preset_is_refused_with_the_real_ones(server, plain, settings
     for ask in (settings, lambda preset: posted(server, plain, oricache=preset)):
         with pytest.raises(RuntimeError, match=r"not a preset.*off, quality, balanced, fast, draft"):
             ask(name)
+    with pytest.raises(RuntimeError, match="not JSON with every_prompt"):
+        server.call(SETTINGS, name)
     assert server.call(SETTINGS) == {"every_prompt": "off"}
 
 

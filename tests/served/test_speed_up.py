@@ -64,14 +64,15 @@ def posted(server, prompt, **extra):
 
 
 def test_a_prompt_asks_for_a_preset_and_its_counts_and_saved_file_say_what_ran(server, plain):
-    computed = []
+    computed, entries = [], []
     for preset in ("balanced", "draft", "draft"):
         entry, report = posted(server, plain, oricache=preset)
         assert (report["status"], {run["preset"] for run in report["runs"]}) == ("finished", {preset})
+        entries.append(entry)
         computed.append(report["total"]["computed"] / report["total"]["evaluations"])
     assert 1 > computed[0] > computed[1] == computed[2]
     assert ids_of(plain, "KSampler")[0] in dict(entry["status"]["messages"])["execution_cached"]["nodes"]
-    saved = server.path_of(entry["outputs"][ids_of(plain, "SaveImage")[0]]["images"][0])
+    saved = server.path_of(entries[1]["outputs"][ids_of(plain, "SaveImage")[0]]["images"][0])
     ran = json.loads(Image.open(saved).text["prompt"])
     assert ran[inputs_of(ran, "KSampler")["model"][0]]["inputs"]["tau"] == 6
     with pytest.raises(RuntimeError, match="no such prompt"):

@@ -2,7 +2,8 @@
 import { app } from "../../scripts/app.js";
 import { check } from "./check.js";
 import { tell } from "./element.js";
-import { remove, speedUp } from "./speed_up.js";
+import { remove } from "./remove.js";
+import { speedUp } from "./speed_up.js";
 
 export const SIDEBAR = "oricache";
 
@@ -10,12 +11,15 @@ function showSidebar() {
   app.extensionManager.sidebarTab.activeSidebarTabId = SIDEBAR;
 }
 
+let speedingUp = Promise.resolve();
+
 export const commands = [
   {
     id: "OriCache.SpeedUp",
     label: "Speed up this workflow",
-    function() {
-      tell(...speedUp());
+    async function() {
+      speedingUp = speedingUp.then(speedUp, speedUp); // one at a time, as each waits for the server
+      tell(...(await speedingUp));
       showSidebar();
     },
   },

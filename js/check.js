@@ -7,7 +7,7 @@ import { asOneUndoStep, isActive, isWired, nameOf, nodeAt, places, setWidgets, w
 import { allCaches, applyPreset, CACHES, isCache, labelOf, presetOf, takesPreset, wiredAmong } from "./presets.js";
 import { redraw } from "./redraw.js";
 import { showResult } from "./result.js";
-import { PATCH } from "./samplers.js";
+import { isPatch } from "./samplers.js";
 import { post } from "./server.js";
 
 const POLL_MS = 250;
@@ -67,7 +67,7 @@ class Check {
     this.result.preset = null;
     const profiles = Object.entries(this.result.profiles).filter(([id, profile]) => {
       const node = nodeAt(id);
-      return node?.type === PATCH && !isWired(node, "profile") && widgetOf(node, "profile").value !== profile;
+      return node && isPatch(node) && !isWired(node, "profile") && widgetOf(node, "profile").value !== profile;
     });
     const useProfiles = () => {
       asOneUndoStep(() => profiles.forEach(([id, profile]) => setWidgets(nodeAt(id), { profile })));

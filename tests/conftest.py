@@ -12,8 +12,8 @@ if os.environ.get("PYTEST_XDIST_WORKER"):
 
 
 @pytest.fixture(autouse=True)
-def records(monkeypatch):
-    """The record of every run in the test, oldest first."""
+def records(monkeypatch, request):
+    """The record of every run in the test, oldest first. One that failed open fails the test, as it hides a fault."""
     from oricache.nodes.framepack.sampling import video as sampling
     from oricache.nodes.host import patch
     from oricache.nodes.reporting import store
@@ -28,7 +28,9 @@ def records(monkeypatch):
 
     for module in (patch, sampling):
         monkeypatch.setattr(module, "reporting", keeping)
-    return seen
+    yield seen
+    if not request.node.get_closest_marker("fails_open"):
+        assert not [note for record in seen for note in record.notes if "OriCache failed" in note]
 
 
 @pytest.fixture(autouse=True)

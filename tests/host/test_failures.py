@@ -22,6 +22,8 @@ from oricache.nodes.host.neighbours.counters import Counters
 from oricache.nodes.host.pieces import Pieces
 from oricache.nodes.host.profiles import Calibration
 
+pytestmark = pytest.mark.fails_open
+
 
 def sample(model, **options):
     return kit.sample(model, 20, batch=2, **options)

@@ -46,3 +46,11 @@ def test_the_demo_command(tmp_path):
     assert "13 of 28 steps computed" in said and "68 of 100 steps computed" in said
     assert Image.open(tmp_path / "pictures.png").width > 1000
     assert Image.open(tmp_path / "videos.webp").n_frames > 100
+
+
+@pytest.mark.newest_only
+def test_the_setting_for_every_prompt_survives_a_restart(tmp_path):
+    with serve(tmp_path / "first", keep=tmp_path) as server:
+        server.call("/oricache/settings", {"every_prompt": "fast"})
+    with serve(tmp_path / "second", keep=tmp_path) as server:
+        assert server.call("/oricache/settings") == {"every_prompt": "fast"}

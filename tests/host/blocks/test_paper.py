@@ -100,6 +100,7 @@ def test_the_memory_reserved_is_about_the_caches_size(monkeypatch, name, shapes,
 
 
 @pytest.mark.parametrize("raised_by", ["torch", "the driver"])
+@pytest.mark.fails_open
 def test_running_out_of_memory_in_the_probe_is_raised_only_if_the_model_does_too(monkeypatch, records, raised_by):
     error = comfy.model_management.OOM_EXCEPTION("out of memory")
     if raised_by == "the driver":

@@ -44,6 +44,7 @@ class Adapter:
         self._failure: Failure | None = None
         self._run: Run | None = None
         self._has_run = False
+        self._start_unannounced: Any = None
 
     def sample(
         self, executor: Executor, noise: Tensor, latent: Tensor, sampler: Any, sigmas: Tensor, *args: Any, **kwargs: Any
@@ -51,6 +52,7 @@ class Adapter:
         self._shapes = kwargs.get("latent_shapes") or [noise.shape]
         self._mask = args[0] if args else kwargs.get("denoise_mask")
         with ExitStack() as undo:
+            undo.callback(self._let_go)
             self._wire(undo, sigmas)
             # Some guiders and wrappers go round the SAMPLER_SAMPLE wrappers. This whole call is then the run.
             self._start_unannounced = partial(self._start, undo, sampler, sigmas)
@@ -83,6 +85,10 @@ class Adapter:
         else:
             run.start(sampler, sigmas, self._neighbours)
         return run
+
+    def _let_go(self) -> None:
+        """These refer back to us, and the cycle would keep the guider's tensors until the garbage is collected."""
+        self._neighbours = self._failure = self._start_unannounced = None
 
     def _unscaled(self, sigmas: Tensor, x: Tensor) -> Tensor:
         sampling = self._guider.model_patcher.get_model_object("model_sampling")

@@ -323,3 +323,19 @@ def test_the_count_does_not_depend_on_what_the_model_does(trained, records):
         quick(kit.cached(with_velocity(trained("sd35"), lambda sigma, of=velocity: pattern * of(sigma))), 28)
     quick(kit.cached(trained("sd35")), 28)
     assert len({tuple(computed_steps(record)) for record in records}) == 1
+
+
+def test_a_finished_run_lets_go_of_its_guider_with_no_wait_for_the_garbage_collector(trained, method):
+    model, guiders = kit.cached(trained("sd35"), method=method), []
+
+    def noting(executor, *args, **kwargs):
+        guiders.append(weakref.ref(executor.class_obj))
+        return executor(*args, **kwargs)
+
+    model.add_wrapper_with_key("outer_sample", "noting", noting)
+    gc.disable()
+    try:
+        quick(model)
+        assert guiders[0]() is None
+    finally:
+        gc.enable()

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from comfy.samplers import SAMPLER_NAMES
 from miniatures import kit, train, untrained, video_kit
 from oricache.nodes.host.adapter import Adapter
 from oricache.nodes.host.blocks.families import block_keys
@@ -125,16 +126,20 @@ def _setting_up() -> list[list[str]]:
             kit.sample(model, steps, batch=1, sampler=sampler, callback=stop, **options)
         return clock() - start
 
+    def extra_seconds(steps: int, sampler: str, **options: Any) -> float:
+        cached, stock = (
+            min(seconds(one, steps, sampler, **options) for _ in range(3)) for one in (kit.cached(model), model)
+        )
+        return cached - stock
+
     model, rows = _stubbed(kit.load("flux")), []
     for sampler, denoise in (("euler", 1), ("euler", 0.5), ("res_multistep", 1), ("uni_pc", 1), ("dpmpp_2m_sde", 1)):
-        extra = (
-            min(seconds(kit.cached(model), n, sampler, denoise=denoise) for _ in range(3))
-            - min(seconds(model, n, sampler, denoise=denoise) for _ in range(3))
-            for n in (20, 50, 1000, 10_000)
-        )
+        extra = (extra_seconds(n, sampler, denoise=denoise) for n in (20, 50, 1000, 10_000))
         name = f"Setting up 20, 50, 1,000 and 10,000 steps: {sampler}{', img2img' * (denoise < 1)}"
         rows.append([name, ", ".join(f"{1000 * one:.0f}" for one in extra) + " ms"])
-    return rows
+    fifty = {name: extra_seconds(50, name) for name in SAMPLER_NAMES}
+    slowest = max(fifty, key=fifty.__getitem__)
+    return [*rows, [f"Setting up 50 steps under the slowest sampler, {slowest}", f"{1000 * fifty[slowest]:.0f} ms"]]
 
 
 def _wan() -> list[list[str]]:

@@ -39,6 +39,7 @@ class Adapter:
         self._request, self._guider = request, guider
         self._shapes: Shapes = ()
         self._mask: Tensor | None = None
+        self._off: Reason | None = None
         self._neighbours: Neighbours | None = None
         self._notes: list[str] = []
         self._failure: Failure | None = None
@@ -83,7 +84,7 @@ class Adapter:
         if self._failure:
             run.fail(self._failure)
         else:
-            run.start(sampler, sigmas, self._neighbours)
+            run.start(sampler, sigmas, self._off, self._neighbours)
         return run
 
     def _let_go(self) -> None:
@@ -122,7 +123,7 @@ class Adapter:
             undo.callback(delattr, guider, "predict_noise")
 
     def _meet_neighbours(self, undo: ExitStack, sigmas: Tensor) -> None:
-        off = why_off(self._request, self._guider.model_patcher, sigmas.tolist())
+        off = self._off = why_off(self._request, self._guider.model_patcher, sigmas.tolist())
         self._neighbours = None if off else Neighbours(self._guider)
         if self._neighbours and self._neighbours.rivals.known:
             return

@@ -35,11 +35,12 @@ class Run:
         self._last_sigma = 0.0
         self._ends: list[Tensor] = []  # the first and the latest prediction, when calibrating
 
-    def start(self, sampler: Sampler, sigmas: Tensor, neighbours: Neighbours | None) -> None:
-        """There are no `neighbours` where the cache is off from the outset."""
+    def start(self, sampler: Sampler, sigmas: Tensor, off: Reason | None, neighbours: Neighbours | None) -> None:
+        """`off` holds for the guider's whole call, which then has no `neighbours`."""
         self._sampler, self._neighbours, self._record.probe = sampler, neighbours, "none"
         with self._failing_open(), ours():
             setup = self._setup = Setup(self._request, self._guider, self._shapes, sigmas, self._record)
+            setup.off = setup.off or off
             if neighbours and not setup.off:
                 setup.prepare(sampler, neighbours)
                 self._stand_aside(neighbours.rivals.known)

@@ -84,3 +84,15 @@ def brighter(executor, *args, **kwargs):
 def test_other_wrappers_get_the_usual_saving(trained, records, kind, wrapper):
     assert in_both_orders(trained("sd35"), kind, wrapper) > 45
     assert [(record.computed, len(record.steps), record.notes) for record in records] == [(11, 20, [])] * 2
+
+
+def test_a_rising_schedule_stays_off_when_a_pack_samples_it_in_falling_parts(trained, records):
+    def in_parts(executor, guider, sigmas, options, callback, noise, latent, *rest):
+        halfway = executor(guider, sigmas[:11], options, callback, noise, latent, *rest)
+        return executor(guider, sigmas[11:], options, callback, noise, halfway, *rest)
+
+    model = wrapped(trained("sd35"), WrappersMP.SAMPLER_SAMPLE, in_parts)
+    falling = kit.sigmas(model, "simple", 20)
+    sigmas = torch.cat([falling[:11], falling[6:]])
+    assert kit.sample(kit.cached(model), sigmas=sigmas).equal(kit.sample(model, sigmas=sigmas))
+    assert ["steps back to higher noise" in record.headline() for record in records] == [True, True]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from comfy.patcher_extension import WrappersMP
 from torch import Tensor, nn
 
 from .neighbours.controls import chain_of, keyframes_of, show_level
@@ -15,6 +16,8 @@ Executor = Any
 Guider = Any
 Wrap = Callable[[str, Callable[..., Any]], None]  # adds a wrapper of some type, for one call of the guider
 
+# The types of wrapper that a skipped step does not reach, outermost first.
+AROUND_THE_NETWORK = (WrappersMP.CALC_COND_BATCH, WrappersMP.APPLY_MODEL, WrappersMP.DIFFUSION_MODEL)
 KEY = "oricache"  # of our wrappers
 COMPILE_KEY = "torch.compile"  # of its wrapper; its settings are among the model's options
 

@@ -16,7 +16,7 @@ from ..reporting.record import Record
 from ..reporting.store import reporting
 from .adapter import outer_sample
 from .calls import KEY, Executor, network_of
-from .neighbours.caches import STOCK_CACHES
+from .neighbours.names import STOCK_CACHES
 from .profiles import Calibration
 from .request import Recording, Request
 from .schedule import ModelPatcher

@@ -8,13 +8,13 @@ from typing import Any
 import nodes as host
 from comfy_api.latest import io
 
+from ..host.neighbours.names import other_packs_caches
 from ..reporting.prompt import PATCH_NODES
 
 MODEL, GUIDER, ANY = "MODEL", "GUIDER", "*"
 RESULTS = {"LATENT", "IMAGE", "VIDEO", "AUDIO", "SEGS"}
 PIPE = re.compile(r"PIPE(?!LINE)|(TUPLE|CONTEXT|BUS|BUNDLE)$", re.I)
 FOREIGN_MODEL = re.compile(r".MODEL$|PIPELINE$", re.I)  # of a pack that samples by itself
-STOCK_CACHES = ("EasyCache", "LazyCache")
 
 _STOCK_TYPES = {one.io_type for one in vars(io).values() if isinstance(getattr(one, "io_type", None), str)}
 WITHOUT_MODEL = _STOCK_TYPES - {MODEL, GUIDER, ANY}
@@ -22,9 +22,7 @@ WITHOUT_MODEL = _STOCK_TYPES - {MODEL, GUIDER, ANY}
 _WIDGETS = {"INT", "FLOAT", "STRING", "BOOLEAN", "COMBO"}
 _SETTING = re.compile(r"(.*_)?steps|steps_.*|sampler(_name)?", re.I)
 _MODEL_FILE = re.compile(r"ckpt|checkpoint|unet", re.I)
-_CACHE = re.compile(
-    r"(tea|mag|fb|first.?block|deep|sea|step|db|easy|lazy).?cache|cache.?dit|spectrum|taylor.?seer", re.I
-)
+_CACHE = re.compile(other_packs_caches(".?") + "|(easy|lazy).?cache", re.I)
 
 
 @dataclass(frozen=True)

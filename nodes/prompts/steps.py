@@ -3,11 +3,10 @@
 import re
 from typing import Any, NamedTuple
 
-from ..caching.tuned.budget import ALWAYS
+from ..caching.tuned.budget import ALWAYS, SHORTEST_PART
 from .graph import Graph
 from .kinds import MODEL
 
-SHORTEST_PART = 3  # a part of a trajectory computes its first evaluation, its last and one between
 _ONE_CALL_A_STEP = re.compile(
     r"(euler|lcm|lms|ddim|ddpm|uni_pc|dpmpp_[23]m|res_multistep|ipndm|deis|er_sde|gradient_estimation).*|sa_solver"
 )

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ..host.neighbours.names import STOCK_CACHES
 from .graph import Graph, Wire
-from .kinds import STOCK_CACHES
 from .samplers import Sampler, find_samplers
 from .steps import too_few_steps
 from .variants import patch_for
@@ -39,5 +39,5 @@ def survey(graph: Graph) -> Json:
         "may_lack_wires": any(unwired),
         "broadcast": sorted(graph.cover([wire for key in ends for wire in graph.model_wires[key]]).acting),
         "samplers": [_sampler(graph, sampler) for sampler in find_samplers(graph)],
-        "other_caches": [{"id": key, "gives_way": kind.name in STOCK_CACHES} for key, kind in others.items()],
+        "other_caches": [{"id": key, "gives_way": kind.name in STOCK_CACHES.values()} for key, kind in others.items()],
     }

@@ -14,6 +14,7 @@ from .stream import Stream
 
 PRESETS = {"quality": 0.75, "balanced": 1.5, "fast": 3.0, "draft": 6.0}  # τ
 ALWAYS = 4  # a whole trajectory of this many evaluations skips nothing
+SHORTEST_PART = 3  # a part of a trajectory computes its first evaluation, its last and one between
 SHORT = 12  # evaluations
 NEAR_LEVELS = 0.015  # in a short run, a level whose neighbours are this close in flow sigma says nothing new
 COARSE_LEVELS, MOST_COUNTS = 50, 500  # a whole trajectory is searched on a grid no finer than this
@@ -54,11 +55,11 @@ class Budget:
         before = np.maximum.accumulate(spent[:, [0, -1]].T.round(), 1)  # our start, and our end
         after = np.maximum.accumulate(counts - before, 1)
 
-        # A part needs its first, its last and one between. A later part gets one more, as it starts afresh.
-        start, end = np.clip(counts - after, 3, counts - 2)
+        # A later part gets one more, as it starts afresh.
+        start, end = np.clip(counts - after, SHORTEST_PART, counts - (SHORTEST_PART - 1))
         start = start - 1 if len(self.trajectory.before) else 0
         end = end if len(self.trajectory.after) else counts
-        return min(int((np.maximum(end - start, 3) + forced).max()), evaluations)
+        return min(int((np.maximum(end - start, SHORTEST_PART) + forced).max()), evaluations)
 
     def coarse_plans(self) -> np.ndarray:
         """For a run too long to search step by step: the coarse grid's plans, with their gaps divided evenly."""
@@ -86,18 +87,22 @@ class Budget:
     def _counts(self) -> np.ndarray:
         return np.unique(np.geomspace(2, self._total, MOST_COUNTS).round().astype(int))
 
-    def _spent(self, counts: np.ndarray) -> np.ndarray:
-        """[i, k] is how much of counts[i] the search spends before our evaluation k, if it plans the whole trajectory.
+    @cached_property
+    def _on_the_grid(self) -> dict[int, np.ndarray]:
+        """By count, the levels that the search computes in the whole trajectory, and then the grid's end.
 
         It takes the sampler for Euler's method, so that two samplers on one schedule work out the same division.
         """
         path, size = self.trajectory, min(self._total, COARSE_LEVELS)
         levels = np.array([*path.before, *path.sigmas, *path.after])
         grid = np.interp(np.linspace(0, len(levels) - 1, size + 1), range(len(levels)), levels)
-        coarse_counts = np.maximum(np.ceil(counts * size / self._total), counts.clip(max=size // 4)).astype(int)
         plans = Search.of_euler(grid, self.streams).cheapest()
-        computed = {plan.sum(): np.append(np.flatnonzero(plan), size) for plan, _ in plans}
+        return {plan.sum(): np.append(np.flatnonzero(plan), size) for plan, _ in plans}
 
+    def _spent(self, counts: np.ndarray) -> np.ndarray:
+        """[i, k] is how much of counts[i] those plans spend before our evaluation k."""
+        path, size, computed = self.trajectory, min(self._total, COARSE_LEVELS), self._on_the_grid
+        coarse_counts = np.maximum(np.ceil(counts * size / self._total), counts.clip(max=size // 4)).astype(int)
         ours = (self._per_step * len(path.before) + np.arange(len(self.least) + 1)) * size / self._total
         pairs = zip(counts, coarse_counts, strict=True)
         return np.array([np.interp(ours, computed[n], np.arange(n + 1) * count / n) for count, n in pairs])

@@ -16,7 +16,7 @@ from ...caching.reasons import Reason
 from ...caching.settings import ARCacheSettings
 from ...host.adapter import outer_sample
 from ...host.calls import Executor
-from ...host.neighbours.caches import STOCK_CACHES
+from ...host.neighbours.names import STOCK_CACHES
 from ...host.patch import is_patched, with_wrapper, without_caches
 from ...host.request import Request
 from ...reporting.record import Record

@@ -10,18 +10,13 @@ from comfy.patcher_extension import WrappersMP
 from torch import nn
 
 from ...caching.engine import Branch
-from ..calls import COMPILE_KEY, Executor, Guider, ModelOptions, Wrap, network_of, uncompiled
+from ..calls import AROUND_THE_NETWORK, COMPILE_KEY, Executor, Guider, ModelOptions, Wrap, network_of, uncompiled
+from .names import STOCK_CACHES, other_packs_caches
 from .objects import file_of, is_foreign, short_name
 from .widgets import Widget
 
-STOCK_CACHES = {"easycache": "EasyCache", "lazycache": "LazyCache"}
-_KNOWN = re.compile(r"(?:tea|mag|fb|first_?block|deep|sea|step|db)_?cache|cache_?dit|spectrum|taylor_?seer", re.I)
+_KNOWN = re.compile(other_packs_caches("_?"), re.I)
 _THRESHOLD = re.compile(r"cache_threshold|residual_diff_threshold")  # of a loader's own cache
-_AROUND_THE_NETWORK = (
-    WrappersMP.CALC_COND_BATCH,
-    WrappersMP.APPLY_MODEL,
-    WrappersMP.DIFFUSION_MODEL,
-)  # outermost first
 _MOST_BLOCKS = 0.85  # a call that runs fewer of them than this share of another call's has skipped some
 
 
@@ -100,7 +95,7 @@ class Rivals:
     @contextmanager
     def watching(self, options: ModelOptions, wrap: Wrap) -> Iterator[None]:
         transformer = options["transformer_options"]
-        wrappers = {kind: transformer["wrappers"].get(kind, {}) for kind in _AROUND_THE_NETWORK}
+        wrappers = {kind: transformer["wrappers"].get(kind, {}) for kind in AROUND_THE_NETWORK}
         found = {kind: [str(key) for key in keyed if key != COMPILE_KEY] for kind, keyed in wrappers.items()}
         if "model_function_wrapper" in options:
             found[WrappersMP.APPLY_MODEL].append(short_name(options["model_function_wrapper"]))
@@ -145,7 +140,7 @@ class Rivals:
         if not computed:
             return None
         if bypassed := self._ever_reached - reached:
-            return _cache_note(self._suspects[min(bypassed, key=_AROUND_THE_NETWORK.index)])
+            return _cache_note(self._suspects[min(bypassed, key=AROUND_THE_NETWORK.index)])
         self._ever_reached |= reached
         if calls:
             calls += self._extremes.get(tuple(computed), ())

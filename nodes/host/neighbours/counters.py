@@ -5,21 +5,17 @@ from collections import deque
 from collections.abc import Hashable
 from typing import Any
 
-from comfy.patcher_extension import WrappersMP
-
-from ..calls import ModelOptions
+from ..calls import AROUND_THE_NETWORK, ModelOptions
 from .objects import is_foreign, short_name, walk
 
-_SKIPPED_WRAPPERS = (WrappersMP.CALC_COND_BATCH, WrappersMP.APPLY_MODEL, WrappersMP.DIFFUSION_MODEL)
 
-
-def _tallies(patch: Any) -> dict[Hashable, int]:
+def _tallies(patch: Any) -> dict[Hashable, int | str]:
     """Every integer in the patch, and the length of every collection."""
-    tallies: dict[Hashable, int] = {}
+    tallies: dict[Hashable, int | str] = {}
     for holder, name, value in walk(patch):
         if isinstance(value, itertools.count):
-            value = int(repr(value).removeprefix("count(").split(",")[0].removesuffix(")").split(".")[0])
-        if isinstance(value, list | set | dict | deque):
+            tallies[id(value)] = repr(value)  # it shows its next number in no other way
+        elif isinstance(value, list | set | dict | deque):
             tallies[id(value)] = len(value)
         elif type(value) is int:
             tallies[id(holder), name] = value
@@ -32,11 +28,11 @@ class Counters:
         listed = [*transformer.get("patches", {}).values()]
         listed += [slots.values() for slots in transformer.get("patches_replace", {}).values()]
         listed += [
-            wrappers for kind in _SKIPPED_WRAPPERS for wrappers in transformer["wrappers"].get(kind, {}).values()
+            wrappers for kind in AROUND_THE_NETWORK for wrappers in transformer["wrappers"].get(kind, {}).values()
         ]
         patches = [options.get("model_function_wrapper"), *itertools.chain(*listed)]
         self._patches = list({id(one): one for one in patches if callable(one) and is_foreign(one)}.values())
-        self._seen: list[list[dict[Hashable, int]]] = []  # a first call may fill caches, so it takes two to tell
+        self._seen: list[list[dict[Hashable, int | str]]] = []  # a first call may fill caches, so it takes two to tell
         self.note: str | None = None
 
     def after_computing(self) -> None:

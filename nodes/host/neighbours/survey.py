@@ -9,7 +9,7 @@ from ..calls import Guider, Wrap
 from . import widgets
 from .caches import Rivals
 from .counters import Counters
-from .windows import Windows
+from .windows import Windows, names_a_moving_schedule
 
 
 class Neighbours:
@@ -17,9 +17,10 @@ class Neighbours:
         options = self._options = guider.model_options
         self.widgets = [*widgets.in_graph(), *widgets.in_objects(guider.conds), *widgets.in_objects(options)]
         self.rivals = Rivals(guider.model_patcher, options, self.widgets)
-        self.counters, self.windows = Counters(options), Windows(options)
+        self.counters = Counters(options)
         around_passes = options["transformer_options"]["wrappers"].get(WrappersMP.CALC_COND_BATCH, {})
         self.may_cut_windows = "context_handler" in options or any(around_passes.values())
+        self.windows = Windows(self.may_cut_windows and names_a_moving_schedule(options))
 
     @contextmanager
     def watching(self, wrap: Wrap) -> Iterator[None]:

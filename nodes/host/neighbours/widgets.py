@@ -7,11 +7,13 @@ from comfy_execution.graph_utils import is_link
 from comfy_execution.progress import get_progress_state
 from comfy_execution.utils import get_executing_context
 
+from ...reporting.prompt import PATCH_NODES
+from .names import STOCK_CACHES
 from .objects import walk
 
 # Inputs that bring no change to the model. Behind a latent or a picture lie other samplers, with their own patches.
 _ELSEWHERE = ("latent", "samples", "image", "pixels", "video", "audio", "mask", "vae", "sampler", "sigmas", "noise")
-_OURS_OR_REMOVED = ("OriCachePatchModel", "OriCachePatchPipe", "EasyCache", "LazyCache", "easycache", "lazycache")
+_OURS_OR_REMOVED = (*PATCH_NODES, *STOCK_CACHES, *STOCK_CACHES.values())
 
 
 class Widget(NamedTuple):

@@ -16,6 +16,10 @@ from .objects import walk
 _MOVING_SCHEDULES = ("standard_uniform", "looped_uniform")
 
 
+def names_a_moving_schedule(options: ModelOptions) -> bool:
+    return any(isinstance(one, str) and one in _MOVING_SCHEDULES for *_, one in walk(options))
+
+
 class AboveWindows:
     """Stands in for ComfyUI's context handler, so that the joined windows are one pass."""
 
@@ -32,8 +36,8 @@ class AboveWindows:
 class Windows:
     """Sees whether the windows lie elsewhere than at the last computed step, whichever pack cut them."""
 
-    def __init__(self, options: ModelOptions) -> None:
-        self._named = any(isinstance(one, str) and one in _MOVING_SCHEDULES for *_, one in walk(options))
+    def __init__(self, named_as_moving: bool) -> None:
+        self._named = named_as_moving
         self.moved: Tensor | None = None  # it stays on the device, for the next decision to read
         self._latent: Tensor | None = None
         self._places: list[Tensor] = []
